@@ -1,0 +1,3 @@
+from boxcar_cli import main
+
+main()

@@ -1,0 +1,40 @@
+"""A detector's raw outputs, described so that one set of operators reads them all."""
+
+import math
+from dataclasses import dataclass
+
+from boxcar_server.arrays import Array
+from boxcar_server.spec import Activation, BoxFormat
+
+
+@dataclass(frozen=True)
+class Head:
+    """Views of the outputs for B frames and A rows: FP16 or FP32, with any strides. Make no copies."""
+
+    boxes: Array
+    """(B, A, 4), or (B, A, C, 4) where each class has its own box."""
+    scores: Array
+    """(B, A, C). With `class_ids`, (B, A, 1)."""
+    box_format: BoxFormat = "cxcywh"
+    box_scale_xy: tuple[float, float] = (1.0, 1.0)
+    """Turns decoded boxes into canvas pixels."""
+    anchors_cxcywh: Array | None = None
+    """(A, 4) on the host, or (B, A, 4) beside the boxes. A box (x, y, w, h) then has its centre at
+    anchor centre + (x, y) * variance * anchor size, and the size exp((w, h) * variance) * anchor size."""
+    variances: tuple[float, float, float, float] = (1.0, 1.0, 1.0, 1.0)
+    max_log_size: float = math.inf
+    activation: Activation = "none"
+    objectness: Array | None = None
+    """(B, A, 1), multiplied into each score."""
+    background: int = -1
+    """A score column that takes part in softmax but is never detected; -1 for none."""
+    class_ids: Array | None = None
+    """(B, A, 1), where a row names its class."""
+    suppress: bool = True
+    """False for a model that was trained to need no NMS."""
+    coefficients: Array | None = None
+    """(B, A, P), weights of the prototypes."""
+    prototypes: Array | None = None
+    """(B, P, h, w), covering the whole canvas."""
+    keypoints: Array | None = None
+    """(B, A, 3 * points): x and y in canvas pixels, and confidence."""
