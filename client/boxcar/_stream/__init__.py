@@ -1,0 +1,111 @@
+"""Many sources through one detector: readers → one line of frames → senders → the consumer."""
+
+import asyncio
+import time
+import weakref
+from collections import deque
+from collections.abc import Mapping
+from concurrent.futures import Future
+
+from boxcar._detections import Detections
+from boxcar._errors import InvalidInputError
+from boxcar._stream.queues import Frame
+from boxcar._stream.results import Result, SourceStats
+from boxcar._stream.sources import Source, Sources, find_sources
+from boxcar._stream.workers import Submit, Workers
+
+__all__ = ["Result", "SourceStats", "Sources", "Stream"]
+
+
+class Stream:
+    """One `Result` a frame, in order for each source. Use it with `for` or with `async for`.
+
+    A source that cannot be read is logged and the others go on; `InvalidInputError` follows the last
+    result. The threads end with the sources, on `close`, or when the stream is no longer referred to.
+    """
+
+    stats: Mapping[str, SourceStats]
+    """By source name."""
+
+    def __init__(
+        self,
+        submit: Submit,
+        sources: Sources,
+        *,
+        batch_size: int,
+        max_in_flight: int = 4,
+        live: bool = False,
+        outage_s: float = 120,
+    ) -> None:
+        if batch_size < 1 or max_in_flight < 1:
+            given = f"{batch_size} and {max_in_flight}"
+            raise InvalidInputError(f"batch_size and max_in_flight must be at least 1, got {given}")
+        self._sources: list[Source] = find_sources(sources)
+        self.stats = stats = {
+            source.name: SourceStats(live=live and source.kind == "frames") for source in self._sources
+        }
+        self._ready: deque[tuple[Frame, Detections]] = deque()
+        self._workers = Workers(
+            submit,
+            self._sources,
+            stats,
+            batch_size=batch_size,
+            max_in_flight=max_in_flight,
+            outage_s=outage_s,
+        )
+        self._stop = weakref.finalize(self, self._workers.stop)
+
+    def close(self) -> None:
+        """Stop reading. Any thread may call this; a loop over the stream then ends."""
+        self._stop()
+
+    def __iter__(self) -> "Stream":
+        return self
+
+    def __next__(self) -> Result:
+        while isinstance(step := self._step(), Future):
+            step.result()
+        if step is None:
+            raise StopIteration
+        return step
+
+    def __aiter__(self) -> "Stream":
+        return self
+
+    async def __anext__(self) -> Result:
+        await asyncio.sleep(0)  # other tasks get their turn even while results are always ready
+        while isinstance(step := self._step(), Future):
+            await asyncio.wrap_future(step)
+        if step is None:
+            raise StopAsyncIteration
+        return step
+
+    def __enter__(self) -> "Stream":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> "Stream":
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await asyncio.to_thread(self.close)
+
+    def _step(self) -> Result | Future[None] | None:
+        """The next result, else a future to wait on before asking again. None at the end."""
+        while self._stop.alive and not self._ready:
+            found = self._workers.queues.pop()
+            if isinstance(found, Future):
+                return found
+            if found is None:
+                self.close()
+                self._workers.raise_failures()
+            self._ready.extend(found or ())
+        if not self._stop.alive:
+            return None
+        frame, detections = self._ready.popleft()
+        stats = self.stats[frame.source]
+        stats.frames += 1
+        stats.latency_s = time.monotonic() - frame.read_at
+        return Result(frame.source, frame.number, frame.time_s, detections, frame.picture)

@@ -1,0 +1,112 @@
+"""One opened video file, network stream or webcam, as upright RGB frames."""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import av
+import numpy as np
+from av.container import InputContainer
+from av.video.reformatter import VideoReformatter
+from numpy.typing import NDArray
+
+from boxcar._errors import InvalidInputError
+from boxcar._images import MAX_PIXELS
+
+TIMEOUT_S = 10.0
+"""A network source that is silent for this long counts as cut."""
+SLACK_S = 0.5
+"""How far short of its header's duration a whole file may end."""
+USUAL_FRAME_RATE = 30.0
+
+_NETWORK_OPTIONS = {"rtsp_flags": "prefer_tcp", "analyzeduration": "1000000", "reconnect": "1"}
+_WEBCAMS = {"linux": ("v4l2", "/dev/video{}"), "darwin": ("avfoundation", "{}:none")}
+
+
+class Video:
+    """FFmpeg's errors hold the URL with its password: print only their `strerror`."""
+
+    def __init__(self, target: Path | str | int) -> None:
+        self._container = _open(target)
+        if not self._container.streams.video or self._container.streams.video[0].codec_context is None:
+            self.close()
+            raise InvalidInputError("it holds no video that can be decoded")
+        self._stream = self._container.streams.video[0]
+        self.live = not isinstance(target, Path) and not _has_an_end(self._container)
+        self.frame_rate = float(self._stream.average_rate or self._stream.guessed_rate or USUAL_FRAME_RATE)
+        self.total_frames = self._stream.frames or None
+        self._damaged = False
+        self._read_until_s = 0.0
+        # Decoding several frames at once is faster, but holds as many back.
+        self._stream.thread_type = "SLICE" if self.live else "AUTO"
+        self._stream.thread_count = 1 if self.live else 0
+        self._stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}
+
+    def close(self) -> None:
+        self._container.close()
+
+    def __iter__(self) -> Iterator[tuple[float, NDArray[np.uint8]]]:
+        """Each frame with its time since the first. Decoding and conversion release the GIL."""
+        converter, first_s, time_s = VideoReformatter(), None, -1 / self.frame_rate
+        for frame in self._decoded():
+            if frame.time is not None and first_s is None:
+                first_s = frame.time
+            stamped_s = -np.inf if frame.time is None or first_s is None else frame.time - first_s
+            time_s = stamped_s if stamped_s > time_s else time_s + 1 / self.frame_rate
+            pixels = converter.reformat(frame, format="rgb24", threads=1).to_ndarray()
+            yield time_s, _upright(pixels, frame.rotation)
+
+    @property
+    def incomplete(self) -> bool:
+        """After the last frame: whether data was damaged, or ended before the header said it would."""
+        return self._damaged or self._read_until_s < (self._container.duration or 0) / av.time_base - SLACK_S
+
+    def _decoded(self) -> Iterator[av.VideoFrame]:
+        try:
+            for packet in self._container.demux():
+                if packet.pts is not None and packet.time_base:
+                    end_s = (packet.pts + (packet.duration or 0)) * float(packet.time_base)
+                    self._read_until_s = max(self._read_until_s, end_s)
+                if packet.stream is self._stream and packet.size:
+                    self._damaged |= packet.is_corrupt
+                    yield from self._decode(packet)
+        except av.FFmpegError:
+            if self.live:
+                raise
+            self._damaged = True
+        flush = av.Packet()
+        flush.time_base = self._stream.time_base
+        yield from self._decode(flush)
+
+    def _decode(self, packet: "av.Packet[av.VideoStream]") -> list[av.VideoFrame]:
+        try:
+            return self._stream.codec_context.decode(packet)
+        except av.FFmpegError:
+            self._damaged = True
+            return []
+
+
+def _open(target: Path | str | int) -> InputContainer:
+    if isinstance(target, Path):  # absolute, lest a colon in the name be read as a protocol
+        return av.open(str(target.absolute()), metadata_errors="replace")
+    if isinstance(target, str):
+        return av.open(target, options=_NETWORK_OPTIONS, timeout=TIMEOUT_S, metadata_errors="replace")
+    if sys.platform not in _WEBCAMS:
+        raise InvalidInputError("webcams open by number on Linux and macOS. Here, pass an iterable of frames")
+    driver, device = _WEBCAMS[sys.platform]
+    return av.open(device.format(target), format=driver, options={"framerate": "30"}, timeout=TIMEOUT_S)
+
+
+def _has_an_end(container: InputContainer) -> bool:
+    """A recording says how long it is, or at least how large. A playlist's size says nothing."""
+    return bool(container.duration) or (container.size > 0 and container.format.name not in ("hls", "dash"))
+
+
+def _upright(pixels: NDArray[np.uint8], rotation: int) -> NDArray[np.uint8]:
+    """`rotation` is in degrees, anticlockwise."""
+    if turns := round(rotation / 90) % 4:
+        import cv2  # several times faster at this than NumPy
+
+        how = (cv2.ROTATE_90_COUNTERCLOCKWISE, cv2.ROTATE_180, cv2.ROTATE_90_CLOCKWISE)[turns - 1]
+        return np.asarray(cv2.rotate(pixels, how), np.uint8)
+    return np.ascontiguousarray(pixels)

@@ -1,0 +1,136 @@
+"""The threads of a stream: readers that decode, and senders that wait for the server."""
+
+import contextlib
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
+
+from boxcar._detections import Detections
+from boxcar._errors import DeadlineExceededError, InvalidInputError, UnavailableError
+from boxcar._pictures import Picture
+from boxcar._stream.queues import Found, Frame, Queues, Stopped
+from boxcar._stream.reader import Reader, log, pauses_s
+from boxcar._stream.results import SourceStats
+from boxcar._stream.sources import Source
+
+Submit = Callable[[list[Picture]], Future[list[Detections]]]
+
+OPEN_VIDEOS = 8
+"""Video files that are read at once. The rest wait their turn; live sources never do."""
+JOIN_S = 1.0
+
+
+class Workers:
+    """Holds no reference to its `Stream`, so that a stream nobody reads any more is collected and stops."""
+
+    def __init__(
+        self,
+        submit: Submit,
+        sources: list[Source],
+        stats: dict[str, SourceStats],
+        *,
+        batch_size: int,
+        max_in_flight: int,
+        outage_s: float,
+    ) -> None:
+        self._submit, self._stats, self._outage_s = submit, stats, outage_s
+        self._failures: dict[str, str] = {}
+        self._crash: Exception | None = None
+        self._warned_at = -outage_s
+        lanes = _lanes(sources)
+        self.queues = Queues(readers=len(lanes), batch_size=batch_size, max_in_flight=max_in_flight)
+        jobs = [partial(self._read, lane) for lane in lanes] + [partial(self._send)] * max_in_flight
+        self._threads = [
+            threading.Thread(target=self._run, args=(job,), name="boxcar-stream", daemon=True) for job in jobs
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    def stop(self) -> None:
+        """A thread that is stuck on a silent camera ends by itself at its time-out."""
+        self.queues.stop()
+        deadline = time.monotonic() + JOIN_S
+        if threading.current_thread() not in self._threads:
+            for thread in self._threads:
+                thread.join(max(0, deadline - time.monotonic()))
+
+    def raise_failures(self) -> None:
+        if self._crash:
+            raise self._crash
+        if self._failures:
+            name, problem = next(iter(self._failures.items()))
+            count = f"{len(self._failures)} of {len(self._stats)} sources failed. " * (len(self._stats) > 1)
+            raise InvalidInputError(f"{count}{name}: {problem}")
+
+    def _run(self, job: Callable[[], None]) -> None:
+        try:
+            job()
+        except Stopped:
+            pass
+        except Exception as error:  # raised again in the consumer's thread
+            if not self.queues.stopped.is_set():
+                self._crash = error
+            self.queues.stop()
+
+    def _read(self, lane: deque[Source]) -> None:
+        while source := _next_of(lane):
+            stats = self._stats[source.name]
+            try:
+                Reader(source, stats, self.queues).read()
+            except (InvalidInputError, OSError) as error:
+                self._fail(source.name, error)
+            stats.state = "failed" if source.name in self._failures else "ended"
+        self.queues.reader_ended()
+
+    def _send(self) -> None:
+        while True:
+            batch = self.queues.take_batch()
+            self.queues.finish(batch, self._detect(batch.frames))
+            del batch  # or an idle sender would keep its frames alive
+
+    def _detect(self, frames: list[Frame]) -> Found:
+        """A refused batch is sent again frame by frame, so that one bad picture costs only itself."""
+        try:
+            return list(zip(frames, self._outlast_outage([frame.picture for frame in frames]), strict=True))
+        except (InvalidInputError, OSError) as error:
+            if len(frames) > 1:
+                return [pair for frame in frames for pair in self._detect([frame])]
+            self._fail(frames[0].source, error)
+            return []
+
+    def _outlast_outage(self, pictures: list[Picture]) -> list[Detections]:
+        deadline, pauses = time.monotonic() + self._outage_s, pauses_s()
+        while True:
+            try:
+                return self._submit(pictures).result()
+            except (UnavailableError, DeadlineExceededError) as error:
+                now = time.monotonic()
+                if now >= deadline or self.queues.stopped.wait(min(next(pauses), deadline - now)):
+                    raise
+                if now - self._warned_at >= self._outage_s:
+                    self._warned_at = now
+                    log.warning("%s (trying again for %g s)", error, self._outage_s)
+
+    def _fail(self, name: str, error: Exception) -> None:
+        problem = (getattr(error, "strerror", None) or str(error)).removeprefix(f"{name}: ")
+        if name not in self._failures and len(self._stats) > 1:
+            log.error("%s: %s", name, problem)
+        self._failures.setdefault(name, problem)
+        self._stats[name].state, self._stats[name].problem = "failed", problem
+
+
+def _lanes(sources: list[Source]) -> list[deque[Source]]:
+    """A thread's work each. Pictures keep their order in one lane, and video files share several."""
+    pictures = deque(source for source in sources if source.kind in ("picture", "broken"))
+    videos = deque(source for source in sources if source.kind == "video")
+    others = [deque([source]) for source in sources if source.kind in ("url", "webcam", "frames")]
+    return [pictures, *[videos] * min(len(videos), OPEN_VIDEOS), *others]
+
+
+def _next_of(lane: deque[Source]) -> Source | None:
+    with contextlib.suppress(IndexError):  # another thread may take the last one first
+        return lane.popleft()
+    return None
