@@ -47,6 +47,17 @@ class Input(Section):
         return Canvas(self.height, self.width, self.resize, self.min_size, self.max_size)
 
 
+class PriorMap(Section):
+    """The priors of one of an SSD's feature maps: row by row, and in each cell one of each size."""
+
+    rows: Annotated[int, Field(ge=1, le=8192)]
+    columns: Annotated[int, Field(ge=1, le=8192)]
+    sizes: tuple[PositiveFloat | tuple[PositiveFloat, PositiveFloat], ...]
+    """In canvas pixels: the side of a square, or width and height."""
+    stride: PositiveFloat | None = None
+    """Pixels between cells. When absent, the cells divide the canvas evenly."""
+
+
 class HeadOptions(Section):
     """What a family needs to know, and the shapes of a file cannot tell it."""
 
@@ -54,8 +65,17 @@ class HeadOptions(Section):
     normalized: bool | None = None
     """Boxes are in 0..1 of the canvas, not in its pixels."""
     activation: Activation | None = None
-    background: int | None = None
-    """The score column that is no object."""
+    background: Annotated[int, Field(ge=-1)] | None = None
+    """The score column that is no object; -1 for none."""
+    suppress: bool | None = None
+    """False for a model that was trained to need no NMS."""
+    keypoints: PositiveInt | None = None
+    strides: tuple[PositiveInt, ...] | None = None
+    """Of the grids of a YOLOX head. Empty where the file decodes its own boxes."""
+    priors: tuple[PriorMap, ...] | None = None
+    clip_priors: bool | None = None
+    variances: tuple[PositiveFloat, PositiveFloat] | None = None
+    """Of an SSD's centre offsets, and of its size offsets."""
 
 
 class PyramidLevel(Section):
