@@ -1,0 +1,55 @@
+"""`boxcar build`: a model in, a detector in a Triton model repository out."""
+
+import logging
+import os
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from boxcar_build.backends import check_device, choose_backend
+from boxcar_build.graphs import Graphs, graphs_of
+from boxcar_build.plans import plan_files, plan_obstacle
+from boxcar_build.publishing import check_folders, publish
+from boxcar_build.repository import folder_names, write_detector
+from boxcar_build.request import read_request
+from boxcar_server.spec import Spec
+
+if TYPE_CHECKING:
+    from torch.nn import Module
+
+log = logging.getLogger(__name__)
+
+
+def build(model: "str | os.PathLike[str] | Module", out: str | os.PathLike[str], **spec_keys: Any) -> Spec:
+    """Add a detector to the model repository `out`, or replace the one that has its name.
+
+    `model` is an ONNX file, a `boxcar.yaml`, `hf://owner/repo/file.onnx`, `torchvision:NAME` or a
+    torchvision module. `spec_keys` are the keys of `boxcar.yaml`, and win over those of a file. What
+    was read, assumed and chosen goes to the `boxcar_build` logger. Returns the spec that was stored.
+    """
+    request = read_request(model, spec_keys)
+    check_device(request.asked)
+    graphs = graphs_of(request)
+    for kind, text in graphs.notes:
+        log.warning("%s", text) if kind == "warning" else log.info("%s: %s", kind, text)
+    spec = choose_backend(
+        graphs.spec.model_copy(update={"outputs": tuple(dict.fromkeys(graphs.spec.outputs))})
+    )
+    repository = Path(out).expanduser()
+    check_folders(repository, spec.name, folder_names(spec))  # before the engines, which take long
+    publish(
+        repository, spec.name, partial(write_detector, spec=spec, network_files=_network_files(spec, graphs))
+    )
+    return spec
+
+
+def _network_files(spec: Spec, graphs: Graphs) -> dict[str, bytes]:
+    files = {f"{network}.onnx": graph for network, graph in graphs.serialized.items()}
+    if spec.device == "cpu":
+        return files
+    if obstacle := plan_obstacle(spec):
+        log.info("engine: left for boxcar serve to build, because %s", obstacle)
+        return files
+    for network, graph in graphs.serialized.items():
+        files |= plan_files(spec, network, graph)
+    return files

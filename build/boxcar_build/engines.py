@@ -1,0 +1,107 @@
+"""Building TensorRT engines. `python -m boxcar_build.engines FOLDER NETWORK` builds one for `plans`."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from boxcar import BoxcarError
+from boxcar_build import cache, hardware
+from boxcar_build.precision import with_precision
+from boxcar_server import tensorrt_api
+from boxcar_server.layout import SPEC_FILE
+from boxcar_server.spec import Precision, Spec
+from boxcar_server.spec_file import read_spec
+
+
+def build_engine(graph: onnx.ModelProto, *, precision: Precision = "fp16", max_batch: int = 1) -> bytes:
+    """A plan for the first visible GPU, from an FP32 graph. Unless it is fp32, it takes and gives FP16.
+
+    A varying first axis takes 1 to `max_batch` frames, and is tuned for `max_batch`.
+    """
+    trt = tensorrt_api.tensorrt()
+    builder = trt.Builder(tensorrt_api.logger())
+    network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+    parser = trt.OnnxParser(network, tensorrt_api.logger())
+    serialized = with_precision(graph, precision).SerializeToString()
+    if not parser.parse(serialized):
+        raise BoxcarError(f"TensorRT {trt.__version__} cannot read the graph: {parser.get_error(0)}")
+    config = builder.create_builder_config()
+    if precision == "fp32":
+        config.clear_flag(trt.BuilderFlag.TF32)
+    _add_batch_profile(builder, network, config, max_batch)
+    build = _build_with_rtx if tensorrt_api.is_rtx() else _build_with_timing_cache
+    plan = build(builder, network, config)
+    if plan is None:
+        raise BoxcarError(
+            f"TensorRT {trt.__version__} could not build the graph in {precision}, for the reason above"
+        )
+    return bytes(plan)
+
+
+def _add_batch_profile(builder: Any, network: Any, config: Any, max_batch: int) -> None:
+    inputs = [network.get_input(index) for index in range(network.num_inputs)]
+    varying = [tensor for tensor in inputs if tensor.shape[0] < 0]
+    if not varying:
+        return
+    profile = builder.create_optimization_profile()
+    for tensor in varying:
+        frame = tuple(tensor.shape)[1:]
+        profile.set_shape(tensor.name, (1, *frame), (max_batch, *frame), (max_batch, *frame))
+    config.add_optimization_profile(profile)
+
+
+def _build_with_rtx(builder: Any, network: Any, config: Any) -> Any:
+    if [gpu.capability for gpu in hardware.gpus()[:1]] == ["7.5"]:  # a default plan needs Ampere or later
+        config.num_compute_capabilities = 1
+        config.set_compute_capability(tensorrt_api.tensorrt().ComputeCapability.SM75, 0)
+    return builder.build_serialized_network(network, config)
+
+
+def _build_with_timing_cache(builder: Any, network: Any, config: Any) -> Any:
+    key = _shared_key("timings")
+    timings = config.create_timing_cache(cache.load(key) or b"")
+    config.set_timing_cache(timings, ignore_mismatch=False)
+    plan = builder.build_serialized_network(network, config)
+    if plan is not None:
+        with cache.locked(key):  # other builds may have added to it meanwhile
+            merged = config.create_timing_cache(cache.load(key) or b"")
+            merged.combine(config.get_timing_cache(), ignore_mismatch=False)
+            cache.store(key, bytes(merged.serialize()))
+    return plan
+
+
+def _compile_kernels(plan: bytes, spec: Spec, network: str) -> bytes:
+    """TensorRT-RTX's runtime cache cannot be merged, so builds take turns to grow it."""
+    from boxcar_server.runtime.engine import compile_kernels
+
+    key = _shared_key("kernels")
+    with cache.locked(key):
+        kernels = compile_kernels(plan, spec, network, cache.load(key) or b"")
+        cache.store(key, kernels)
+    return kernels
+
+
+def _shared_key(kind: str) -> str:
+    driver = hardware.find_driver()
+    return cache.key_of(
+        kind, tensorrt_api.tensorrt().__version__, driver and driver.cuda, hardware.gpus()[:1]
+    )
+
+
+def _build_in_folder(folder: Path, network: str) -> None:
+    spec = read_spec(folder / SPEC_FILE)
+    graph = onnx.load(folder / f"{network}.onnx")
+    max_batch = spec.limits.max_batch if spec.networks[network].batches else 1
+    plan = build_engine(graph, precision=spec.precision, max_batch=max_batch)
+    (folder / f"{network}.plan").write_bytes(plan)
+    if tensorrt_api.is_rtx():
+        (folder / f"{network}.kernels").write_bytes(_compile_kernels(plan, spec, network))
+
+
+if __name__ == "__main__":
+    try:
+        _build_in_folder(Path(sys.argv[1]), sys.argv[2])
+    except (BoxcarError, OSError) as error:
+        sys.exit(str(error))

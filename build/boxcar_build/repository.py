@@ -1,0 +1,66 @@
+"""The folders that a detector has in a model repository."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from google.protobuf import text_format
+from tritonclient.grpc.model_config_pb2 import ModelConfig
+
+from boxcar_build.public_models import ensemble_config, public_models
+from boxcar_build.step_configs import runs_in_python, step_config, step_name
+from boxcar_server.layout import SPEC_FILE, steps_of
+from boxcar_server.spec import Spec
+from boxcar_server.spec_file import read_spec, write_spec
+
+CONFIG_FILE = "config.pbtxt"
+VERSION = "1"
+
+_HEADER = "# Written by `boxcar build` for the detector {name}. A rebuild replaces this folder.\n"
+_OWNER = re.compile(rb"# Written by `boxcar build` for the detector (\S+)\. ")
+_MODEL_PY = "from boxcar_server.model import TritonPythonModel  # noqa: F401\n"
+
+
+def folder_names(spec: Spec) -> list[str]:
+    return [model.name for model in public_models(spec)] + [step_name(spec, step) for step in steps_of(spec)]
+
+
+def write_detector(repository: Path, spec: Spec, network_files: Mapping[str, bytes]) -> None:
+    """Write all of a detector's folders. None of them may exist yet."""
+    for model in public_models(spec):
+        version = _write_model(repository, spec, ensemble_config(spec, model))
+        (version / ".keep").touch()  # Triton needs the folder, and object stores drop empty ones
+    for step in steps_of(spec):
+        version = _write_model(repository, spec, step_config(spec, step))
+        if runs_in_python(spec, step):
+            (version / "model.py").write_text(_MODEL_PY)
+            write_spec(spec, version / SPEC_FILE)
+    for name, content in network_files.items():
+        (network_folder(repository, spec) / name).write_bytes(content)
+    write_spec(spec, repository / spec.name / SPEC_FILE)
+
+
+def network_folder(repository: Path, spec: Spec) -> Path:
+    """Where the detector's graphs and plans are."""
+    step = next(step for step in steps_of(spec) if step.runs_networks)
+    return repository / step_name(spec, step) / VERSION
+
+
+def owner_of(folder: Path) -> str | None:
+    """The name of the detector that a build wrote this folder for; None for anyone else's."""
+    config = folder / CONFIG_FILE
+    match = _OWNER.search(config.read_bytes()) if config.is_file() else None
+    return match[1].decode() if match else None
+
+
+def detectors_in(repository: Path) -> list[Spec]:
+    files = sorted(repository.glob(f"*/{SPEC_FILE}"))
+    return [read_spec(file) for file in files if owner_of(file.parent) == file.parent.name]
+
+
+def _write_model(repository: Path, spec: Spec, config: ModelConfig) -> Path:
+    version = repository / config.name / VERSION
+    version.mkdir(parents=True)
+    text = text_format.MessageToString(config, use_short_repeated_primitives=True)
+    (version.parent / CONFIG_FILE).write_text(_HEADER.format(name=spec.name) + text, encoding="utf-8")
+    return version

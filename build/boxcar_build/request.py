@@ -1,0 +1,62 @@
+"""What a build was asked for: the model, and a spec file's keys under the caller's."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from boxcar import InvalidInputError
+from boxcar_build.repository import network_folder
+from boxcar_server.spec import Spec
+from boxcar_server.spec_file import parse_spec, read_spec
+
+
+@dataclass(frozen=True)
+class Request:
+    asked: Spec
+    module: Any = None
+    """A torchvision module, in place of `asked.source`."""
+    stored: Path | None = None
+    """For a spec that a build wrote, the folder of its graphs, if they still fit what is asked."""
+
+
+def read_request(model: Any, spec_keys: Mapping[str, Any]) -> Request:
+    keys = {key: os.fspath(value) if isinstance(value, Path) else value for key, value in spec_keys.items()}
+    if not isinstance(model, str | os.PathLike):
+        return Request(parse_spec(keys), module=model)
+    path = Path(model).expanduser()
+    if path.suffix.lower() in (".yaml", ".yml"):
+        return _from_spec_file(path, keys)
+    source = os.path.abspath(path) if path.exists() else os.fspath(model)  # noqa: PTH100 (keeps links)
+    return Request(parse_spec({**keys, "source": source}))
+
+
+def _from_spec_file(path: Path, keys: Mapping[str, Any]) -> Request:
+    written = read_spec(path)
+    base = written.model_dump(exclude_unset=True)
+    if written.networks and ("device" in keys or "backend" in keys):
+        base |= {"device": "auto", "backend": "auto"}  # a build settled the two together
+    asked = parse_spec(_merge(base, keys))
+    stored = _stored_graphs(path, written) if _graph_keys(written) == _graph_keys(asked) else None
+    if not asked.source and not stored:
+        raise InvalidInputError(f"{path} names no model: add a line such as `source: model.onnx`")
+    return Request(asked, stored=stored)
+
+
+def _merge(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in over.items():
+        both_sections = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
+        merged[key] = _merge(base[key], value) if both_sections else value
+    return merged
+
+
+def _graph_keys(spec: Spec) -> tuple[object, ...]:
+    return spec.source, spec.weights, spec.family
+
+
+def _stored_graphs(path: Path, written: Spec) -> Path | None:
+    repository = path.resolve().parent.parent
+    folders = {network_folder(repository, written)} if written.networks else set()
+    return next((folder for folder in folders if folder.is_dir()), None)
