@@ -1,0 +1,1 @@
+"""Running a model repository on the real tritonserver."""

@@ -1,0 +1,52 @@
+"""Stopping Triton without failing the requests that it has accepted."""
+
+import contextlib
+import http.client
+import re
+import time
+
+from boxcar_build.serving.endpoints import Endpoints
+from boxcar_build.serving.process import TritonProcess
+
+_QUIET_S = 0.25
+_QUIET_CPU_S = 0.025
+_PENDING = re.compile(r"^nv_inference_pending_request_count\{.*\} (\S+)$", re.MULTILINE)
+_FINISHED = re.compile(r"^nv_inference_request_(?:success|failure)\{.*$", re.MULTILINE)
+
+
+def drain(process: TritonProcess, endpoints: Endpoints, timeout_s: float) -> None:
+    """On SIGTERM Triton refuses new HTTP connections, waits for the open ones, and then closes every
+    model's queue at once, which fails a request that is between two steps of an ensemble. So hold one
+    connection open until the steps fall quiet, for at most half of the time.
+    """
+    start = time.monotonic()
+    with contextlib.closing(_connection(endpoints, endpoints.http)) as held:
+        with contextlib.suppress(OSError, http.client.HTTPException):
+            held.request("GET", "/v2/health/live")
+            held.getresponse().read()
+            process.terminate()
+            while not _is_quiet(process, endpoints) and time.monotonic() < start + timeout_s / 2:
+                pass
+    process.wait(start + timeout_s - time.monotonic())
+
+
+def _is_quiet(process: TritonProcess, endpoints: Endpoints) -> bool:
+    """Triton counts waiting and finished requests but not running ones; those show as CPU time."""
+    before, cpu_s = _metrics(endpoints), process.cpu_seconds()
+    time.sleep(_QUIET_S)
+    after = _metrics(endpoints)
+    return (
+        not any(float(count) for count in _PENDING.findall(after))
+        and _FINISHED.findall(before) == _FINISHED.findall(after)
+        and process.cpu_seconds() - cpu_s < _QUIET_CPU_S
+    )
+
+
+def _metrics(endpoints: Endpoints) -> str:
+    with contextlib.closing(_connection(endpoints, endpoints.metrics)) as connection:
+        connection.request("GET", "/metrics")
+        return connection.getresponse().read().decode()
+
+
+def _connection(endpoints: Endpoints, port: int) -> http.client.HTTPConnection:
+    return http.client.HTTPConnection(endpoints.local_host, port, timeout=2)

@@ -1,0 +1,69 @@
+"""The tritonserver flags that follow from the detectors in a repository."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from boxcar import InvalidInputError
+from boxcar_build.serving.triton import Triton
+from boxcar_build.step_configs import cuda_pool_bytes
+from boxcar_server.spec import Spec
+
+MIB = 1 << 20
+
+_OURS = {
+    "--grpc-address": "--host",
+    "--http-address": "--host",
+    "--metrics-address": "--host",
+    "--grpc-port": "--grpc-port",
+    "--http-port": "--http-port",
+    "--metrics-port": "--metrics-port",
+    "--exit-timeout-secs": "--drain-seconds",
+}
+
+
+def check_extra_flags(flags: Iterable[str]) -> None:
+    """Refuse those that would move or switch off what the server is watched and guarded through."""
+    for name in (flag.partition("=")[0] for flag in flags):
+        if name in _OURS:
+            raise InvalidInputError(f"{name} cannot be passed to Triton; use {_OURS[name]}, before the --")
+        if name in ("--allow-http", "--allow-metrics"):
+            raise InvalidInputError(f"{name} cannot be passed to Triton: health checks and draining need it")
+
+
+def tuning_flags(triton: Triton, specs: Sequence[Spec], *, alone: bool, client_shm: bool) -> list[str]:
+    """`alone` says that the repository holds nothing but these detectors. A user's flags override these."""
+    flags = []
+    if client_shm:
+        flags.append("--allow-client-shm=true")
+    if specs:
+        largest = max(max(spec.limits.max_bytes * 4 // 3, spec.limits.max_pixels * 3) for spec in specs)
+        flags.append(f"--http-max-input-size={largest + MIB}")
+    pools = pool_sizes(specs)
+    flags += [
+        f"--cuda-memory-pool-byte-size={gpu}:{min(size, _pool_cap(gpu))}" for gpu, size in pools.items()
+    ]
+    if pools or alone:
+        # What overflows the CUDA pool goes to pinned memory if there is any, and the Python backend
+        # never copies a GPU output into pinned memory: the next step would read stale bytes.
+        flags.append("--pinned-memory-pool-byte-size=0")
+    if alone:
+        flags.append("--disable-auto-complete-config")  # it starts every Python model twice
+        if all(spec.device == "cpu" for spec in specs):
+            flags.append("--allow-gpu-metrics=false")
+    return [flag for flag in flags if flag.partition("=")[0] in triton.flags]
+
+
+def pool_sizes(specs: Iterable[Spec]) -> dict[int, int]:
+    """By GPU: room for all that can wait between steps, on top of Triton's default."""
+    pools: Counter[int] = Counter()
+    for spec in specs:
+        if spec.device == "gpu":
+            pools.update(dict.fromkeys(spec.serving.gpus, cuda_pool_bytes(spec)))
+    return {gpu: 64 * MIB + size for gpu, size in pools.items()}
+
+
+def _pool_cap(gpu: int) -> int:
+    """Leaves most of the GPU to the engines. Tensors past the pool cross through host memory, slowly."""
+    import cupy
+
+    return int(cupy.cuda.runtime.getDeviceProperties(gpu)["totalGlobalMem"]) // 4

@@ -1,0 +1,99 @@
+"""From a repository or a model file to a running server."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+
+from boxcar import InvalidInputError
+from boxcar_build.cache import cache_dir
+from boxcar_build.plans import refresh_plans
+from boxcar_build.repository import CONFIG_FILE, detectors_in, owner_of
+from boxcar_build.serving.access import KEY_VARIABLE, plan_access
+from boxcar_build.serving.endpoints import reserve
+from boxcar_build.serving.flags import check_extra_flags, tuning_flags
+from boxcar_build.serving.process import finally_run
+from boxcar_build.serving.server import Launch, Server
+from boxcar_build.serving.triton import Triton, find_triton
+
+
+@contextlib.contextmanager
+def serve(
+    repository_or_model: str | os.PathLike[str],
+    *,
+    host: str = "127.0.0.1",
+    grpc_port: int = 0,
+    http_port: int = 0,
+    metrics_port: int = 0,
+    api_key: str | None = None,
+    grpc_tls: str | os.PathLike[str] | None = None,
+    open_endpoints: Collection[str] = (),
+    drain_s: int = 0,
+    triton_flags: Sequence[str] = (),
+) -> Iterator[Server]:
+    """Run Triton for the length of the block, on any model repository or on a model built for the occasion.
+
+    The repository is only read. Port 0 asks for a free port. Leaving the block gives accepted requests
+    up to `drain_s` to finish. The other options are those of `boxcar serve`.
+    """
+    triton = find_triton()
+    triton.check_numpy()
+    check_extra_flags(triton_flags)
+    with contextlib.ExitStack() as stack:
+        endpoints = stack.enter_context(reserve(host, grpc=grpc_port, http=http_port, metrics=metrics_port))
+        tls = None if grpc_tls is None else Path(grpc_tls)
+        loopback = endpoints.address.is_loopback
+        access = plan_access(loopback=loopback, opened=open_endpoints, api_key=api_key, tls=tls)
+        scratch = Path(tempfile.mkdtemp(prefix="boxcar-"))
+        stack.enter_context(finally_run('rm -rf "$1"', scratch))
+        repository = _servable(repository_or_model, scratch)
+        specs = detectors_in(repository)
+        alone = all(map(owner_of, _model_folders(repository)))
+        command = [
+            str(triton.binary),
+            f"--model-repository={repository}",
+            f"--backend-directory={triton.backend_directory(scratch)}",
+            *tuning_flags(triton, specs, alone=alone, client_shm="shared-memory" not in access.closed),
+            *triton_flags,
+            *(f"{name}={value}" for name, value in endpoints.flags().items()),
+            *access.flags(),
+            f"--exit-timeout-secs={drain_s or 30}",
+        ]
+        server = Server(
+            Launch(command, _environment(triton), endpoints, access, scratch / "triton.log"), specs
+        )
+        stack.callback(server.stop, drain_s=drain_s)
+        yield server
+
+
+def _servable(source: str | os.PathLike[str], scratch: Path) -> Path:
+    """A repository with fresh plans. Its path is a link of ours, as Triton hands it to a shell unquoted."""
+    folder = Path(source).absolute()
+    if not folder.is_dir():
+        from boxcar_build import build
+
+        folder = scratch / "built"
+        build(source, folder)
+    elif (folder / CONFIG_FILE).exists():
+        raise InvalidInputError(f"{source} is one model of a repository. Serve the folder that holds it.")
+    elif not _model_folders(folder):
+        raise InvalidInputError(
+            f"{source} holds no models. Write some with: boxcar build MODEL --out {source}"
+        )
+    (scratch / "fresh").mkdir()
+    link = scratch / "models"
+    link.symlink_to(refresh_plans(folder, scratch / "fresh"))
+    return link
+
+
+def _model_folders(repository: Path) -> list[Path]:
+    return [folder for folder in repository.glob("[!.]*") if folder.is_dir()]
+
+
+def _environment(triton: Triton) -> dict[str, str]:
+    environment = triton.environment()
+    environment.pop(KEY_VARIABLE, None)
+    environment.setdefault("CUPY_CACHE_DIR", str(cache_dir() / "cupy"))
+    environment["PYTHONDONTWRITEBYTECODE"] = "1"  # it would write beside each model.py
+    return environment

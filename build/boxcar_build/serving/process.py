@@ -1,0 +1,102 @@
+"""One tritonserver process, with the model processes and shared memory that it makes."""
+
+import contextlib
+import os
+import secrets
+import signal
+import subprocess
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+import psutil
+
+from boxcar_build.serving.triton import STUB
+
+
+@contextlib.contextmanager
+def finally_run(script: str, *arguments: object) -> Iterator[None]:
+    """Run a shell script when the block ends, or when this process dies, by SIGKILL too."""
+    command = ["/bin/sh", "-c", f"trap '' HUP INT TERM; read _; {script}", "boxcar-cleanup"]
+    with subprocess.Popen(
+        [*command, *map(str, arguments)], stdin=subprocess.PIPE, start_new_session=True
+    ) as waiter:
+        try:
+            yield
+        finally:
+            waiter.communicate(b"\n")  # a forked child of ours may hold the pipe open, so closing won't do
+
+
+class TritonProcess:
+    """Leads a session of its own: Ctrl-C reaches only us, and one signal reaches all of it."""
+
+    def __init__(self, command: Sequence[str], environment: Mapping[str, str], log_path: Path) -> None:
+        shm_prefix = f"boxcar_{os.getpid()}_{secrets.token_hex(4)}_"
+        with log_path.open("ab") as log:
+            self._popen = subprocess.Popen(
+                [*command, f"--backend-config=python,shm-region-prefix-name={shm_prefix}"],
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        self.pid = self._popen.pid
+        self._process = psutil.Process(self.pid)
+        self._cleanup = contextlib.ExitStack()
+        script = 'kill -9 "-$1" 2>/dev/null; rm -f /dev/shm/"$2"*'
+        self._cleanup.enter_context(finally_run(script, self.pid, shm_prefix))
+
+    def ending(self) -> str | None:
+        """How it ended, or None while it runs."""
+        code = self._popen.poll()
+        if code is None:
+            return None
+        return f"exited with status {code}" if code >= 0 else f"was ended by {signal.Signals(-code).name}"
+
+    def model_processes(self) -> list[psutil.Process]:
+        """The Python backend's stubs, dead ones too: Triton does not collect those."""
+        with contextlib.suppress(psutil.Error):
+            return [child for child in self._process.children() if STUB.startswith(child.name()[:15])]
+        return []
+
+    def cpu_seconds(self) -> float:
+        with contextlib.suppress(psutil.Error):
+            return float(sum(sum(process.cpu_times()[:2]) for process in self.model_processes()))
+        return 0.0
+
+    def erase_arguments(self, words: Iterable[str]) -> None:
+        """Take secrets out of what `ps` shows, once Triton has read them; it accepts them no other way.
+
+        They are overwritten with NULs, so a Triton that had not read them yet would refuse to start.
+        """
+        proc = Path("/proc", str(self.pid))
+        arguments = (proc / "cmdline").read_bytes()
+        for word in words:
+            arguments = arguments.replace(f"={word}\0".encode(), b"=".ljust(len(word) + 2, b"\0"))
+        arg_start = int((proc / "stat").read_text().rpartition(")")[2].split()[45])  # field 48 of proc(5)
+        with (proc / "mem").open("r+b", buffering=0) as memory:
+            os.pwrite(memory.fileno(), arguments, arg_start)
+
+    def terminate(self) -> None:
+        self._popen.terminate()
+
+    def wait(self, timeout_s: float) -> None:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._popen.wait(timeout_s)
+
+    def kill(self) -> None:
+        """End whatever still runs and remove its shared memory. Harmless when repeated."""
+        models = self.model_processes()
+        self._cleanup.close()
+        self._popen.wait()
+        deadline = time.monotonic() + 10
+        while not all(map(is_dead, models)) and time.monotonic() < deadline:
+            time.sleep(0.01)  # GPU memory is free only once they are gone
+
+
+def is_dead(process: psutil.Process) -> bool:
+    try:
+        return bool(process.status() == psutil.STATUS_ZOMBIE)
+    except psutil.NoSuchProcess:
+        return True

@@ -1,0 +1,73 @@
+"""`boxcar serve`."""
+
+import contextlib
+import logging
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def command(
+    source: Annotated[
+        str,
+        typer.Argument(metavar="DIR_OR_MODEL", help="A Triton model repository, or a model to build first."),
+    ],
+    triton_flags: Annotated[
+        list[str] | None, typer.Argument(metavar="[-- TRITON_FLAGS]", help="Passed on to tritonserver.")
+    ] = None,
+    host: Annotated[str, typer.Option(help="The address to listen on; 0.0.0.0 for all.")] = "127.0.0.1",
+    grpc_port: Annotated[int, typer.Option(help="0 picks a free port, as for the other two.")] = 8001,
+    http_port: int = 8000,
+    metrics_port: int = 8002,
+    api_key_file: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Require the key in this file. BOXCAR_API_KEY does the same."),
+    ] = None,
+    grpc_tls: Annotated[
+        Path | None,
+        typer.Option(metavar="PATH", help="A folder with tls.crt and tls.key, or one PEM file with both."),
+    ] = None,
+    open_endpoints: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--open",
+            metavar="GROUP",
+            help="Beyond loopback, leave open: model-control, shared-memory, trace or logging. Repeatable.",
+        ),
+    ] = None,
+    drain_seconds: Annotated[
+        int, typer.Option(min=0, help="How long accepted requests get to finish after Ctrl-C or SIGTERM.")
+    ] = 10,
+) -> None:
+    """Serve on Triton until Ctrl-C or SIGTERM."""
+    from boxcar_build import serve
+    from boxcar_build.serving.access import KEY_VARIABLE
+
+    verbose = any(flag.startswith("--log-") for flag in triton_flags or ())
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("boxcar.serve").setLevel(logging.INFO if verbose else logging.WARNING)
+    key = api_key_file.read_text("utf-8-sig", "replace") if api_key_file else os.environ.get(KEY_VARIABLE)
+    serving = serve(
+        source,
+        host=host,
+        grpc_port=grpc_port,
+        http_port=http_port,
+        metrics_port=metrics_port,
+        api_key=None if key is None else key.strip(),
+        grpc_tls=grpc_tls,
+        open_endpoints=open_endpoints or (),
+        drain_s=drain_seconds,
+        triton_flags=triton_flags or (),
+    )
+    with contextlib.suppress(KeyboardInterrupt), serving as server:
+        served = ", ".join(f"{spec.name} on the {spec.device.upper()}" for spec in server.detectors)
+        typer.echo(
+            f"Serving {served or source}{'' if key is None else ', behind an API key'}\n"
+            f"  gRPC     {server.grpc_url}\n  HTTP     {server.http_url}\n  metrics  {server.metrics_url}"
+        )
+        try:
+            server.wait()
+        except KeyboardInterrupt:
+            typer.echo("Finishing accepted requests. Press Ctrl-C again to stop at once.", err=True)
