@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from boxcar import InvalidInputError
+from boxcar_build.building import build
 from boxcar_build.cache import cache_dir
 from boxcar_build.plans import refresh_plans
 from boxcar_build.repository import CONFIG_FILE, detectors_in, owner_of
@@ -71,8 +72,6 @@ def _servable(source: str | os.PathLike[str], scratch: Path) -> Path:
     """A repository with fresh plans. Its path is a link of ours, as Triton hands it to a shell unquoted."""
     folder = Path(source).absolute()
     if not folder.is_dir():
-        from boxcar_build import build
-
         folder = scratch / "built"
         build(source, folder)
     elif (folder / CONFIG_FILE).exists():
