@@ -29,7 +29,7 @@ def inference_copy(module: nn.Module) -> nn.Module:
 
 
 def _as_batch_norm(frozen: Any) -> nn.Module:
-    """The statistics go into the scale and shift, since a frozen norm's eps may be 0 and this one's may not."""
+    """The statistics go into the scale and shift, since only a frozen norm's eps may be 0."""
     norm = nn.BatchNorm2d(len(frozen.weight))
     scale = frozen.weight * (frozen.running_var + frozen.eps).rsqrt()
     norm.weight = nn.Parameter(scale)

@@ -51,7 +51,7 @@ def head_networks(heads: Any, channels: int, proposals: int, detections: int) ->
             masks = heads.mask_predictor(heads.mask_head(region)).shape[1:]
             if masks != (classes, masks[-1], masks[-1]):
                 raise InvalidInputError(
-                    f"mask_predictor must give a square mask for each of {classes} classes, got {tuple(masks)}"
+                    f"mask_predictor must give {classes} square masks, one a class, got {tuple(masks)}"
                 )
             networks[MASK_HEAD] = Network(
                 inputs={"mask_features": (detections, *region.shape[2:], channels)},

@@ -51,8 +51,8 @@ def _check_stock(module: Any, path: str, kind: type) -> None:
     own = [name for name in methods if getattr(found, name, None) is not getattr(kind, name)]
     if set(own) - {"__init__", "__repr__"}:
         raise InvalidInputError(
-            f"{path or 'the model'} is a {found.__name__}, whose code differs from {kind.__name__}'s. Boxcar's "
-            f"kernels take the place of that part, so the answers could differ. Use a plain {kind.__name__}; "
+            f"{path or 'the model'} is a {found.__name__}, whose code differs from {kind.__name__}'s. "
+            f"Boxcar's kernels replace that part, so the answers could differ. Use a plain {kind.__name__}; "
             "the backbone, heads and predictors may be any modules."
         )
 

@@ -112,7 +112,7 @@ def _levels(
 
 
 def _feature_scales(pooled: list[torch.Tensor], canvas: Input) -> list[float]:
-    """torchvision's level rule has one level an octave, so it never reads a last map that repeats a stride."""
+    """torchvision's level rule has one level an octave, so it skips a last map that repeats a stride."""
     octaves = [round(math.log2(canvas.height / features.shape[-2])) for features in pooled]
     reached = list(range(octaves[0], octaves[-1] + 1)) if octaves else []
     if not reached or octaves[: len(reached)] != reached:

@@ -61,7 +61,7 @@ def _fine_tuned(name: str, path: Path) -> torch.nn.Module:
     if missing or unexpected:
         fault = f"it lacks {missing[0]}" if missing else f"the model has no place for {unexpected[0]}"
         raise InvalidInputError(
-            f"{path} does not fit torchvision:{name}: {fault}. Name the model that was trained. {_OTHER_ROUTE}"
+            f"{path} does not fit torchvision:{name}: {fault}. Name the one you trained. {_OTHER_ROUTE}"
         )
     return module
 
