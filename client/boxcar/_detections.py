@@ -61,8 +61,7 @@ class Detections:
         return (self[row] for row in range(len(self)))
 
     def __repr__(self) -> str:
-        found = ", ".join(f"{count} {label}" for label, count in Counter(self.labels).most_common())
-        return f"<Detections in {self.size_hw[1]}x{self.size_hw[0]}: {found or 'none'}>"
+        return f"<Detections in {self.size_hw[1]}x{self.size_hw[0]}: {tally(Counter(self.labels))}>"
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_shown_on": None}
@@ -128,6 +127,10 @@ class Detections:
             )
         pairs = zip(self.box_masks, self.boxes_xyxy, strict=True)
         return (paste(mask, box, self.size_hw, self.mask_paste) for mask, box in pairs)
+
+
+def tally(labels: Counter[str]) -> str:
+    return ", ".join(f"{count} {label}" for label, count in labels.most_common()) or "nothing"
 
 
 def unpack(

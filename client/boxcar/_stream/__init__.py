@@ -11,7 +11,7 @@ from boxcar._detections import Detections
 from boxcar._errors import InvalidInputError
 from boxcar._stream.queues import Frame
 from boxcar._stream.results import Result, SourceStats
-from boxcar._stream.sources import Source, Sources, find_sources
+from boxcar._stream.sources import Sources, find_sources
 from boxcar._stream.workers import Submit, Workers
 
 __all__ = ["Result", "SourceStats", "Sources", "Stream"]
@@ -40,14 +40,14 @@ class Stream:
         if batch_size < 1 or max_in_flight < 1:
             given = f"{batch_size} and {max_in_flight}"
             raise InvalidInputError(f"batch_size and max_in_flight must be at least 1, got {given}")
-        self._sources: list[Source] = find_sources(sources)
+        found = find_sources(sources)
         self.stats = stats = {
-            source.name: SourceStats(live=live and source.kind == "frames") for source in self._sources
+            source.name: SourceStats(live=live and source.kind == "frames") for source in found
         }
         self._ready: deque[tuple[Frame, Detections]] = deque()
         self._workers = Workers(
             submit,
-            self._sources,
+            found,
             stats,
             batch_size=batch_size,
             max_in_flight=max_in_flight,

@@ -13,11 +13,10 @@ from boxcar._errors import InvalidInputError
 from boxcar._pictures import Picture
 from boxcar._stream.queues import Frame, Queues, Stopped
 from boxcar._stream.results import SourceStats
-from boxcar._stream.sources import Source, url_suffix
+from boxcar._stream.sources import RECORDING_SUFFIXES, Source, url_suffix
 
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.1, 5.0
 DOWNLOAD_TIMEOUT_S, MAX_DOWNLOAD_BYTES = 30.0, 128 << 20
-RECORDINGS = (".avi", ".m4v", ".mkv", ".mov", ".mp4", ".webm")
 
 log = logging.getLogger("boxcar")
 
@@ -33,7 +32,6 @@ def pauses_s() -> Iterator[float]:
 class Reader:
     def __init__(self, source: Source, stats: SourceStats, queues: Queues) -> None:
         self._source, self._stats, self._queues = source, stats, queues
-        self._count = 0
         self._started_at = self._last_s = 0.0
 
     def read(self) -> None:
@@ -55,18 +53,21 @@ class Reader:
 
         pauses = pauses_s()
         while True:
-            count = self._count
+            count = self._stats.read
             try:
                 self._read_connection()
+                if not self._stats.live:
+                    return
                 cause = "the stream ended"
             except av.FFmpegError as error:
                 cause = error.strerror or "unknown error"
                 if not self._stats.live and not self._may_come_up(error):
                     raise InvalidInputError(self._explain(cause)) from None
-            else:
+            except InvalidInputError as error:
+                cause = str(error)
                 if not self._stats.live:
-                    return
-            if self._count > count:
+                    raise
+            if self._stats.read > count:
                 pauses = pauses_s()
             if self._stats.state != "reconnecting":
                 self._stats.state = "reconnecting"
@@ -85,22 +86,26 @@ class Reader:
             for time_s, pixels in video:
                 if offset_s is None:
                     offset_s = (
-                        max(self._elapsed_s(), self._last_s + 1 / video.frame_rate) if self._count else 0.0
+                        max(self._elapsed_s(), self._last_s + 1 / video.frame_rate)
+                        if self._stats.read
+                        else 0.0
                     )
-                    stats.reconnects += self._count > 0
+                    stats.reconnects += self._stats.read > 0
                     stats.state = "reading"
                 self._put(pixels, offset_s + time_s)
-            if not stats.live and not self._count:
+            if not stats.live and not self._stats.read:
                 raise InvalidInputError("the video has no frame that can be decoded")
             if not stats.live and video.incomplete:
                 of_total = f" of {video.total_frames}" if video.total_frames else ""
-                self._warn(f"the video is truncated or damaged; {self._count}{of_total} frames could be read")
+                self._warn(
+                    f"the video is truncated or damaged; {self._stats.read}{of_total} frames could be read"
+                )
 
     def _may_come_up(self, error: Exception) -> bool:
         """A camera that is off is waited for. A wrong password, a wrong path or a file is not."""
         import av
 
-        if self._source.kind != "url" or url_suffix(self._source.target) in RECORDINGS:
+        if self._source.kind != "url" or url_suffix(self._source.target) in RECORDING_SUFFIXES:
             return False
         return isinstance(error, OSError | av.ExitError | av.EOFError | av.HTTPServerError)
 
@@ -111,17 +116,17 @@ class Reader:
 
     def _put(self, picture: Picture, time_s: float) -> None:
         now = time.monotonic()
-        if not self._count:
+        if not self._stats.read:
             self._started_at = now
-        frame = Frame(self._source.name, self._count, time_s, picture, now)
-        self._count, self._last_s = self._count + 1, time_s
+        frame = Frame(self._source.name, self._stats.read, time_s, picture, now)
+        self._stats.read, self._last_s = self._stats.read + 1, time_s
         if self._stats.live:
             self._stats.dropped += self._queues.put_newest(frame)
         else:
             self._queues.put(frame)
 
     def _elapsed_s(self) -> float:
-        return time.monotonic() - self._started_at if self._count else 0.0
+        return time.monotonic() - self._started_at if self._stats.read else 0.0
 
     def _warn(self, problem: str) -> None:
         self._stats.problem = problem

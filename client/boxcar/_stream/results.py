@@ -41,8 +41,9 @@ class SourceStats:
 
     state: State = "waiting"
     live: bool = False
+    read: int = 0
     frames: int = 0
-    """Handed to the consumer."""
+    """Of those read, the frames handed to the consumer."""
     dropped: int = 0
     reconnects: int = 0
     latency_s: float = 0.0
@@ -52,3 +53,8 @@ class SourceStats:
     """With `total_frames`, what the video's header says."""
     problem: str | None = None
     """The last warning or error."""
+
+    @property
+    def finished(self) -> bool:
+        """The source has failed, or has ended and its last result was handed over."""
+        return self.state == "failed" or (self.state == "ended" and self.frames + self.dropped == self.read)

@@ -17,40 +17,27 @@ from boxcar._images import FORMATS
 from boxcar._pictures import Picture
 
 One: TypeAlias = str | os.PathLike[str] | int | Iterable[Picture]
-Sources: TypeAlias = One | Iterable[One] | Mapping[str, One]
+Sources: TypeAlias = One | Iterable["One | Source"] | Mapping[str, One]
 Kind = Literal["picture", "video", "url", "webcam", "frames", "broken"]
 
-PICTURE_SUFFIXES = frozenset(
-    [".bmp", ".gif", ".jfif", ".jpe", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"]
-)
-UNREADABLE_SUFFIXES = frozenset([".avif", ".heic", ".heif"])
-"""Pictures that are refused by name, where a video decoder would give one tile of them."""
-VIDEO_SUFFIXES = frozenset(
-    [
-        ".3gp",
-        ".asf",
-        ".avi",
-        ".flv",
-        ".h264",
-        ".h265",
-        ".hevc",
-        ".m2ts",
-        ".m4v",
-        ".mjpeg",
-        ".mkv",
-        ".mov",
-        ".mp4",
-        ".mpeg",
-        ".mpg",
-        ".mts",
-        ".mxf",
-        ".ogv",
-        ".ts",
-        ".webm",
-        ".wmv",
-    ]
-)
-LIST_SUFFIXES = frozenset({".txt", ".streams"})
+PICTURE_SUFFIXES = {".bmp", ".gif", ".jfif", ".jpe", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
+UNREADABLE_SUFFIXES = {".avif", ".heic", ".heif"}
+"""Taken as pictures, and so refused: a video decoder would give one tile of them."""
+RECORDING_SUFFIXES = {
+    ".3gp",
+    ".avi",
+    ".m4v",
+    ".mkv",
+    ".mov",
+    ".mp4",
+    ".mpeg",
+    ".mpg",
+    ".mxf",
+    ".webm",
+    ".wmv",
+}
+STREAMABLE_SUFFIXES = {".asf", ".flv", ".h264", ".h265", ".hevc", ".m2ts", ".mjpeg", ".mts", ".ogv", ".ts"}
+LIST_SUFFIXES = {".txt", ".streams"}
 MAX_LIST_BYTES = 64 << 20
 
 _URL = re.compile(r"[a-z][a-z0-9+.-]+://", re.IGNORECASE)
@@ -101,7 +88,9 @@ def _named(name: str, one: One) -> list[Source]:
 
 
 def _expand(given: Any) -> Iterator[Source]:
-    if isinstance(given, str | os.PathLike | int):
+    if isinstance(given, Source):
+        yield given
+    elif isinstance(given, str | os.PathLike | int):
         yield from _from_text(os.fspath(given) if isinstance(given, os.PathLike) else str(given))
     elif _is_frame(given):
         yield Source("frames", "frames", [given])
@@ -122,28 +111,27 @@ def _is_frame(item: object) -> bool:
     return isinstance(item, bytes | Image.Image) or (isinstance(item, np.ndarray) and item.ndim < 4)
 
 
-def _from_text(text: str, listed_in: Path | None = None) -> Iterable[Source]:
+def _from_text(text: str, listed_in: Path | None = None) -> list[Source]:
     if _URL.match(text):
         downloadable = text.lower().startswith("http") and not _PASSWORD.search(text)
         is_picture = downloadable and url_suffix(text) in PICTURE_SUFFIXES
         return [Source(without_secrets(text), "picture" if is_picture else "url", text)]
-    path = Path(os.path.expanduser(text))  # noqa: PTH111 - Path.expanduser raises on a file named ~x
-    if listed_in and (os.path.exists(listed_in.parent / path) or not _matches(path)):  # noqa: PTH110
-        path = listed_in.parent / path
-    if webcam := re.fullmatch(r"(?:/dev/video)?([0-9]{1,3})", text):
-        if not path.is_dir() and not path.is_file():
-            return [Source(f"webcam{int(webcam[1])}", "webcam", int(webcam[1]))]
-    if text and os.path.exists(path):  # noqa: PTH110 - Path.exists raises on a name that is too long
-        return _from_path(path, listed_in)
-    found = [source for match in _matches(path) for source in _media_at(match)] if text else []
-    problem = (
-        "no picture or video matches this pattern" if re.search(r"[*?[]", text) else "no such file or folder"
-    )
-    return found or [Source(without_secrets(f"://{text}")[3:], "broken", problem)]
+    webcam = re.fullmatch(r"(?:/dev/video)?([0-9]{1,3})", text)
+    if webcam and not Path(text).is_dir():
+        return [Source(f"webcam{int(webcam[1])}", "webcam", int(webcam[1]))]
+    path = Path(text).expanduser() if text.startswith("~/") else Path(text)
+    for folder in ([listed_in.parent, Path()] if listed_in else [Path()]) if text else []:
+        if _matches(folder, glob.escape(str(path))):
+            return _from_path(folder / path, listed_in)
+        if found := [source for match in _matches(folder, str(path)) for source in _media_at(match)]:
+            return found
+    problem = "no picture or video matches it" if re.search(r"[*?[]", text) else "no such file or folder"
+    return [Source(without_secrets(f"://{text}")[3:], "broken", problem)]  # it may be a mistyped URL
 
 
-def _matches(pattern: Path) -> list[Path]:
-    return sorted(map(Path, glob.glob(str(pattern), recursive=True)), key=_natural)  # noqa: PTH207
+def _matches(folder: Path, pattern: str) -> list[Path]:
+    names = glob.glob(pattern, root_dir=folder, recursive=True)  # noqa: PTH207 - the pattern may be absolute
+    return sorted((folder / name for name in names), key=_natural)
 
 
 def _from_path(path: Path, listed_in: Path | None) -> list[Source]:
@@ -165,7 +153,7 @@ def _media_at(path: Path) -> list[Source]:
         return []
     if suffix in PICTURE_SUFFIXES | UNREADABLE_SUFFIXES:
         return [Source(str(path), "picture", path)]
-    return [Source(str(path), "video", path)] if suffix in VIDEO_SUFFIXES else []
+    return [Source(str(path), "video", path)] if suffix in RECORDING_SUFFIXES | STREAMABLE_SUFFIXES else []
 
 
 def _kind_by_content(path: Path) -> Kind:

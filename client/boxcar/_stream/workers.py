@@ -82,6 +82,11 @@ class Workers:
                 Reader(source, stats, self.queues).read()
             except (InvalidInputError, OSError) as error:
                 self._fail(source.name, error)
+            except Stopped:
+                raise
+            except Exception as error:  # the user's own iterable broke: its frames so far still count
+                self._fail(source.name, error)
+                self._crash = error
             stats.state = "failed" if source.name in self._failures else "ended"
         self.queues.reader_ended()
 
@@ -116,7 +121,7 @@ class Workers:
 
     def _fail(self, name: str, error: Exception) -> None:
         problem = (getattr(error, "strerror", None) or str(error)).removeprefix(f"{name}: ")
-        if name not in self._failures and len(self._stats) > 1:
+        if name not in self._failures and (len(self._stats) > 1 or self._stats[name].live):
             log.error("%s: %s", name, problem)
         self._failures.setdefault(name, problem)
         self._stats[name].state, self._stats[name].problem = "failed", problem

@@ -1,0 +1,117 @@
+"""`boxcar detect`: pictures, videos and cameras in; JSON and annotated files out."""
+
+import contextlib
+import os
+import sys
+import time
+from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Annotated, TextIO
+
+import typer
+
+from boxcar import InvalidInputError, Result, Stream
+from boxcar._detections import tally
+from boxcar._stream.sources import Source, find_sources
+from boxcar._wire import DEFAULT_NAME
+from boxcar._writers.paths import Outputs
+from boxcar._writers.records import Write, coco_results, image_ids_of, json_lines
+from boxcar_cli._dashboard import Dashboard, showing
+from boxcar_cli._target import ModelOption, NameOption, UrlOption, connect
+
+STDOUT = Path("-")
+SOURCES_HELP = "Pictures, videos, folders, quoted globs, RTSP or HTTP URLs, webcam numbers, or a .txt list."
+
+
+def command(
+    sources: Annotated[list[str], typer.Argument(metavar="SOURCE...", help=SOURCES_HELP)],
+    model: ModelOption = None,
+    url: UrlOption = None,
+    name: NameOption = DEFAULT_NAME,
+    score: Annotated[float | None, typer.Option(min=0, max=1, help="Keep scores above this.")] = None,
+    iou: Annotated[float | None, typer.Option(min=0, max=1, help="Suppress overlaps above this.")] = None,
+    max_detections: Annotated[int | None, typer.Option(min=1, help="The most objects in a frame.")] = None,
+    classes: Annotated[str | None, typer.Option(help="Labels or ids to keep, such as person,car.")] = None,
+    json: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A JSON line a frame; - is stdout.")
+    ] = None,
+    coco_json: Annotated[Path | None, typer.Option(metavar="FILE", help="COCO results.")] = None,
+    save: Annotated[Path | None, typer.Option(metavar="DIR", help="Annotated pictures and videos.")] = None,
+) -> None:
+    """Find objects in pictures, videos and live cameras."""
+    found = _usable(find_sources(sources))
+    named = [Path(text) for text in [*sources, model or ""] if os.path.isfile(text)]  # noqa: PTH113
+    outputs = Outputs([*named, *(source.target for source in found if isinstance(source.target, Path))])
+    for path in filter(None, (json, coco_json)):
+        outputs.claim(path)
+    if save:
+        save.mkdir(parents=True, exist_ok=True)
+    pictures = [source.name for source in found if source.kind == "picture"]
+    videos = [source.name for source in found if source.kind != "picture"]
+
+    with connect(model, url, name) as client, contextlib.ExitStack() as stack:
+        stream = client.stream(
+            found,
+            score=score,
+            iou=iou,
+            max_detections=max_detections,
+            classes=None if classes is None else _class_list(classes),
+            masks=bool(json or coco_json or save),
+        )
+        stack.enter_context(stream)
+        writers = []
+        if json:
+            writers.append(json_lines(_open(json, stack)))
+        if coco_json:
+            writers.append(coco_results(_open(coco_json, stack), client.info.labels, image_ids_of(pictures)))
+        if save:
+            from boxcar._writers.annotated import annotated_files
+
+            writers.append(annotated_files(outputs.annotated(found, save), stream.stats))
+        _run(stream, writers or [contextlib.nullcontext(_print)], Dashboard(stream.stats, videos))
+
+
+def _usable(sources: list[Source]) -> list[Source]:
+    """No server is started for the sake of a mistyped path."""
+    if all(source.kind == "broken" for source in sources):
+        raise InvalidInputError("; ".join(f"{source.name}: {source.target}" for source in sources))
+    return sources
+
+
+def _class_list(text: str) -> list[int | str]:
+    words = filter(None, map(str.strip, text.split(",")))
+    return [int(word) if word.isdecimal() else word for word in words]
+
+
+def _open(path: Path, stack: contextlib.ExitStack) -> TextIO:
+    return sys.stdout if path == STDOUT else stack.enter_context(path.open("w", encoding="utf-8"))
+
+
+def _print(result: Result) -> None:
+    print(
+        f"{typer.format_filename(result.source)} frame {result.frame}: {tally(Counter(result.detections.labels))}"
+    )
+
+
+def _run(stream: Stream, writers: Sequence[AbstractContextManager[Write]], dashboard: Dashboard) -> None:
+    """Files are written on a thread of their own, where Ctrl-C cannot cut a line or a frame in half."""
+    started = time.monotonic()
+    try:
+        with showing(dashboard), ThreadPoolExecutor(1) as pool, stream:
+            pool.submit(_write_all, stream, writers).result()
+    finally:
+        frames = sum(stats.frames for stats in stream.stats.values())
+        dropped = sum(stats.dropped for stats in stream.stats.values())
+        summary = f"{frames} frame{'s' * (frames != 1)} in {time.monotonic() - started:.1f} s"
+        print(summary + f", {dropped} dropped" * bool(dropped), file=sys.stderr)
+
+
+def _write_all(stream: Stream, writers: Sequence[AbstractContextManager[Write]]) -> None:
+    with contextlib.ExitStack() as stack:
+        writes = [stack.enter_context(writer) for writer in writers]
+        for result in stream:
+            for write in writes:
+                write(result)
