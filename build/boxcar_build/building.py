@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from boxcar_build.backends import check_device, choose_backend
+from boxcar_build.deepstream import check_deepstream
 from boxcar_build.graphs import Graphs, graphs_of
 from boxcar_build.plans import plan_files, plan_obstacle
 from boxcar_build.publishing import check_folders, publish
@@ -35,6 +36,8 @@ def build(model: "str | os.PathLike[str] | Module", out: str | os.PathLike[str],
     spec = choose_backend(
         graphs.spec.model_copy(update={"outputs": tuple(dict.fromkeys(graphs.spec.outputs))})
     )
+    if "deepstream" in spec.outputs:
+        check_deepstream(spec)
     repository = Path(out).expanduser()
     check_folders(repository, spec.name, folder_names(spec))  # before the engines, which take long
     publish(

@@ -1,5 +1,6 @@
 """Precision lives in the ONNX graph: a strongly typed engine computes in the types that it is given."""
 
+import graphlib
 import tempfile
 from pathlib import Path
 
@@ -17,7 +18,9 @@ def with_precision(graph: onnx.ModelProto, precision: Precision) -> onnx.ModelPr
         return graph
     if precision != "fp16":
         raise BoxcarError(f"{precision} needs a graph with Q/DQ nodes: give --precision fp16 or fp32")
-    return float16.convert_float_to_float16(_fold_constants(graph))
+    converted: onnx.ModelProto = float16.convert_float_to_float16(_fold_constants(graph))
+    _sort_nodes(converted.graph)
+    return converted
 
 
 def _fold_constants(graph: onnx.ModelProto) -> onnx.ModelProto:
@@ -28,4 +31,24 @@ def _fold_constants(graph: onnx.ModelProto) -> onnx.ModelProto:
     with tempfile.TemporaryDirectory() as folder:
         options.optimized_model_filepath = str(Path(folder, "folded.onnx"))
         onnxruntime.InferenceSession(graph.SerializeToString(), options, providers=["CPUExecutionProvider"])
-        return onnx.load(options.optimized_model_filepath)
+        folded = onnx.load(options.optimized_model_filepath)
+    del folded.opset_import[:]  # onnxruntime lists every domain that it knows
+    folded.opset_import.extend(graph.opset_import)
+    return folded
+
+
+def _sort_nodes(graph: onnx.GraphProto) -> None:
+    """The converter puts its casts last, after the nodes that read them."""
+    nodes = list(graph.node)
+    makers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
+    needs = {
+        index: [makers[name] for name in _reads(node) if name in makers] for index, node in enumerate(nodes)
+    }
+    order = list(graphlib.TopologicalSorter(needs).static_order())
+    del graph.node[:]
+    graph.node.extend(nodes[index] for index in order)
+
+
+def _reads(node: onnx.NodeProto) -> list[str]:
+    inner = [name for attribute in node.attribute for child in attribute.g.node for name in _reads(child)]
+    return [*node.input, *inner]

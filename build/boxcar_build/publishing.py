@@ -29,7 +29,7 @@ def check_folders(repository: Path, name: str, folders: list[str]) -> None:
         if os.path.lexists(folder) and owner != name:
             holder = f"belongs to the detector {owner}" if owner else "was not made by boxcar build"
             raise InvalidInputError(
-                f"the detector {name} needs the folder {folder}, which {holder}: choose another --name or --out"
+                f"the detector {name} needs {folder}, which {holder}: choose another --name or --out"
             )
 
 
@@ -41,7 +41,7 @@ def publish(repository: Path, name: str, write: Callable[[Path], None]) -> None:
         with FileLock(repository / LOCK_FILE), _draft_folder(repository) as draft:
             write(draft / "new")
             _flush(draft / "new")
-            check_folders(repository, name, os.listdir(draft / "new"))
+            check_folders(repository, name, [folder.name for folder in (draft / "new").iterdir()])
             _commit(repository, name, draft)
     except OSError as error:
         raise BoxcarError(

@@ -7,7 +7,8 @@ from pathlib import Path
 from google.protobuf import text_format
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
-from boxcar_build.public_models import ensemble_config, public_models
+from boxcar_build.deepstream import deepstream_files
+from boxcar_build.public_models import drop_in, ensemble_config, public_models
 from boxcar_build.step_configs import runs_in_python, step_config, step_name
 from boxcar_server.layout import SPEC_FILE, steps_of
 from boxcar_server.spec import Spec
@@ -37,6 +38,9 @@ def write_detector(repository: Path, spec: Spec, network_files: Mapping[str, byt
             write_spec(spec, version / SPEC_FILE)
     for name, content in network_files.items():
         (network_folder(repository, spec) / name).write_bytes(content)
+    if "deepstream" in spec.outputs:
+        for name, text in deepstream_files(spec).items():
+            (repository / drop_in(spec, "deepstream").name / name).write_text(text, encoding="utf-8")
     write_spec(spec, repository / spec.name / SPEC_FILE)
 
 
