@@ -1,0 +1,5 @@
+apiVersion: 1
+providers:
+  - name: boxcar
+    type: file
+    options: {path: /dashboards}
