@@ -1,7 +1,13 @@
 """Every error that Boxcar raises on purpose.
 
 BoxcarError
-└── InvalidInputError
+├── InvalidInputError
+├── AuthenticationError
+├── ModelNotFoundError
+├── UnavailableError
+│   └── OverloadedError
+├── DeadlineExceededError
+└── ServerError
 """
 
 
@@ -11,3 +17,27 @@ class BoxcarError(Exception):
 
 class InvalidInputError(BoxcarError, ValueError):
     """An image, a parameter or a file cannot be used as given. Trying again will not help."""
+
+
+class AuthenticationError(BoxcarError):
+    """The server refused the key, or wants one."""
+
+
+class ModelNotFoundError(BoxcarError):
+    """The server has no Boxcar detector of that name."""
+
+
+class UnavailableError(BoxcarError):
+    """No server could take the request, however often it was tried in the time allowed."""
+
+
+class OverloadedError(UnavailableError):
+    """The server is up, but its queue stayed full."""
+
+
+class DeadlineExceededError(BoxcarError, TimeoutError):
+    """The answer did not come in the time allowed."""
+
+
+class ServerError(BoxcarError):
+    """The server failed on a request that it had accepted. Its log has the details."""

@@ -1,0 +1,51 @@
+"""The client for asyncio."""
+
+import asyncio
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from boxcar._client import DEFAULT_URL, Client
+from boxcar._detections import Detections
+from boxcar._frames import FrameLike
+from boxcar._options import Options
+from boxcar._stream import Sources, Stream
+from boxcar._wire import ModelInfo
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+class AsyncClient:
+    """A `Client`, with the same arguments, whose calls are awaited.
+
+    Reading files, resizing and waiting all happen on that client's threads, never on the event loop.
+    """
+
+    def __init__(self, url: str | Iterable[str] = DEFAULT_URL, **settings: Any) -> None:
+        self._client = Client(url, **settings)
+
+    async def info(self) -> ModelInfo:
+        return await asyncio.to_thread(lambda: self._client.info)
+
+    async def detect(self, frame: FrameLike, **options: "Unpack[Options]") -> Detections:
+        return (await self.detect_batch([frame], **options))[0]
+
+    async def detect_batch(
+        self, frames: Iterable[FrameLike], **options: "Unpack[Options]"
+    ) -> list[Detections]:
+        # Not `submit`, which would block the loop. A task that waits here adds nothing more to the queue.
+        return await asyncio.wrap_future(self._client._enqueue(frames, options))
+
+    def stream(self, sources: Sources, **options: Any) -> Stream:
+        """As `Client.stream`, for `async for`. Call it once connected, or it blocks while it connects."""
+        return self._client.stream(sources, **options)
+
+    async def close(self) -> None:
+        await asyncio.to_thread(self._client.close)
+
+    async def __aenter__(self) -> "AsyncClient":
+        await self.info()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()

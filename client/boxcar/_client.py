@@ -1,0 +1,149 @@
+"""The blocking client."""
+
+import functools
+import os
+import threading
+import weakref
+from collections.abc import Iterable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import TYPE_CHECKING, get_args
+
+from boxcar._detections import Detections
+from boxcar._dispatch import Dispatcher
+from boxcar._errors import BoxcarError, InvalidInputError
+from boxcar._frames import FrameLike, gather
+from boxcar._options import Options, settled
+from boxcar._remote.address import KEY_VARIABLE, Access, parse_urls
+from boxcar._remote.replica import Replica, Transport
+from boxcar._remote.retries import Retrier
+from boxcar._remote.roster import Roster
+from boxcar._stream import Sources, Stream
+from boxcar._wire import DEFAULT_NAME, ModelInfo
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+DEFAULT_URL = "grpc://localhost:8001"
+
+
+class Client:
+    """A detector on one Triton server or several. Any number of threads may share it.
+
+    url                grpc://, grpcs://, http:// or https://; several as a list or with commas
+    name               the name that the detector was built with
+    transport          how frames travel; "auto" is the fastest way that works and changes no answer
+    shrink             resize large frames to the network's size here, exactly as the server would
+    timeout_s          for one request, retries included
+    connect_timeout_s  the same, until a server has answered for the first time
+    max_in_flight      requests at once, which also bounds the shared memory
+    api_key            by default $BOXCAR_API_KEY
+    ca_file            PEM certificates to trust instead of the usual ones
+    headers            added to every request, for a gateway
+    """
+
+    def __init__(
+        self,
+        url: str | Iterable[str] = DEFAULT_URL,
+        *,
+        name: str = DEFAULT_NAME,
+        transport: Transport = "auto",
+        shrink: bool = True,
+        timeout_s: float = 60.0,
+        connect_timeout_s: float = 5.0,
+        max_in_flight: int = 16,
+        api_key: str | None = None,
+        ca_file: str | os.PathLike[str] | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        _check(
+            transport, timeout_s=timeout_s, connect_timeout_s=connect_timeout_s, max_in_flight=max_in_flight
+        )
+        api_key = os.environ.get(KEY_VARIABLE, "") if api_key is None else api_key
+        access = Access(api_key.strip(), dict(headers or {}), Path(ca_file).read_bytes() if ca_file else None)
+        open_replica = functools.partial(Replica, name=name, access=access, transport=transport)
+        roster = Roster(parse_urls(url), open_replica, linger_s=timeout_s)
+        self._retrier = Retrier(roster, timeout_s=timeout_s, connect_timeout_s=connect_timeout_s)
+        self._dispatcher = Dispatcher(roster, self._retrier, shrink=shrink, max_in_flight=max_in_flight)
+        self._calls = ThreadPoolExecutor(max_in_flight, "boxcar-call")
+        self._room = threading.Semaphore(max_in_flight)
+        self._disconnect = weakref.finalize(self, roster.close)  # also at exit, if never closed
+
+    @property
+    def info(self) -> ModelInfo:
+        """The detector's labels, input size, defaults and limits."""
+        self._check_open()
+        return self._dispatcher.info()
+
+    def detect(self, frame: FrameLike, **options: "Unpack[Options]") -> Detections:
+        """Takes a path, an image file's bytes, a PIL image, or uint8 RGB (H, W, 3) on the host or a GPU."""
+        return self.detect_batch([frame], **options)[0]
+
+    def detect_batch(self, frames: Iterable[FrameLike], **options: "Unpack[Options]") -> list[Detections]:
+        """One `Detections` a frame, in order. Frames may be any number, of any kinds and sizes."""
+        self._check_open()
+        return self._dispatcher.detect(gather(frames), settled(options))
+
+    def submit(self, frames: Iterable[FrameLike], **options: "Unpack[Options]") -> Future[list[Detections]]:
+        """`detect_batch` in the background. Leave the frames unchanged until the future is done.
+
+        This waits while `max_in_flight` earlier submissions are unfinished.
+        """
+        self._room.acquire()
+        try:
+            future = self._enqueue(frames, options)
+        except BaseException:
+            self._room.release()
+            raise
+        future.add_done_callback(lambda _: self._room.release())
+        return future
+
+    def stream(
+        self,
+        sources: Sources,
+        *,
+        batch_size: int | None = None,
+        max_in_flight: int = 4,
+        live: bool = False,
+        outage_s: float = 120,
+        **options: "Unpack[Options]",
+    ) -> Stream:
+        """One result for each frame of videos, cameras, folders or iterables, many at once."""
+        batch_size = self.info.max_batch if batch_size is None else batch_size
+        self._check_open()
+        self._dispatcher.check(options := settled(options))
+        submit = functools.partial(self.submit, **options)
+        return Stream(
+            submit, sources, batch_size=batch_size, max_in_flight=max_in_flight, live=live, outage_s=outage_s
+        )
+
+    def close(self) -> None:
+        """Finish what was submitted, with no further retries, and release all shared memory."""
+        self._retrier.stopped.set()
+        self._calls.shutdown()
+        self._dispatcher.close()
+        self._disconnect()
+
+    def __enter__(self) -> "Client":
+        """Connect now. A client that is used without `with` connects at its first call."""
+        self._dispatcher.info()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _enqueue(self, frames: Iterable[FrameLike], options: Options) -> Future[list[Detections]]:
+        self._check_open()
+        return self._calls.submit(self._dispatcher.detect, gather(frames), settled(options))
+
+    def _check_open(self) -> None:
+        if self._retrier.stopped.is_set():
+            raise BoxcarError("this client is closed")
+
+
+def _check(transport: Transport, **positive: float) -> None:
+    if transport not in (known := get_args(Transport)):
+        raise InvalidInputError(f"transport must be one of {', '.join(known)}, got {transport!r}")
+    for name, value in positive.items():
+        if not 0 < value <= threading.TIMEOUT_MAX:
+            raise InvalidInputError(f"{name} must be a finite number above 0, got {value!r}")

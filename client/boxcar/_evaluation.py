@@ -1,0 +1,154 @@
+"""A served detector's AP on a COCO annotation file, by pycocotools."""
+
+import contextlib
+import io
+import json
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+from boxcar._categories import match_categories
+from boxcar._client import Client
+from boxcar._detections import Detections
+from boxcar._errors import InvalidInputError
+
+SCORE, IOU, MAX_DETECTIONS = 0.001, 0.65, 100
+BATCHES_AHEAD = 2
+
+Record = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """Over the categories that the model has. Mask AP needs masks in both the model and the file."""
+
+    box_ap: float
+    box_ap50: float
+    mask_ap: float | None
+    mask_ap50: float | None
+    images: int
+    categories: int
+
+
+class Dataset:
+    """An annotation file, and the folder that holds its images."""
+
+    def __init__(self, annotations: Path, folder: Path) -> None:
+        try:
+            self.truth = _index(json.loads(annotations.read_bytes()))
+            self.names = {category: str(entry["name"]) for category, entry in self.truth.cats.items()}
+            self.paths: dict[Any, Path] = {
+                image: folder / entry["file_name"].replace("\\", "/")
+                for image, entry in self.truth.imgs.items()
+            }
+        except KeyError as error:
+            raise InvalidInputError(
+                f"{annotations} is not a COCO instances file: it lacks {error}"
+            ) from error
+        except (ValueError, TypeError, AttributeError, IndexError, RecursionError) as error:
+            raise InvalidInputError(f"{annotations} is not a COCO instances file: {error}") from error
+        if not (self.paths and self.names and self.truth.anns):
+            raise InvalidInputError(f"{annotations} must list images, categories and annotations")
+        if missing := [path for path in self.paths.values() if not path.is_file()]:
+            raise InvalidInputError(
+                f"{len(missing)} of the images in {annotations} are missing: {missing[0]}"
+            )
+        self.has_masks = all(entry.get("segmentation") for entry in self.truth.anns.values())
+
+
+def evaluate(
+    client: Client,
+    dataset: Dataset,
+    *,
+    score: float = SCORE,
+    iou: float = IOU,
+    max_detections: int | None = None,
+    on_image: Callable[[], object] = lambda: None,
+) -> Accuracy:
+    info = client.info
+    categories = match_categories(info.labels, dataset.names)
+    scored = sorted(set(categories.values()))
+    if not scored or not dataset.truth.getAnnIds(catIds=scored):
+        raise InvalidInputError("no annotation belongs to any of the model's classes")
+    if max_detections is None:
+        max_detections = min(MAX_DETECTIONS, int(info.defaults["max_detections"]))
+    masks = bool(info.mask_size) and dataset.has_masks
+    rules = {"score": score, "iou": iou, "max_detections": max_detections, "masks": masks}
+    records = []
+    for image, found in zip(dataset.paths, _detect(client, [*dataset.paths.values()], rules), strict=True):
+        _check_size(dataset, image, found)
+        records += _records(image, found, categories)
+        on_image()
+    mask_aps = _average_precisions(dataset.truth, records, "segm", scored) if masks else (None, None)
+    box_aps = _average_precisions(dataset.truth, records, "bbox", scored)
+    return Accuracy(*box_aps, *mask_aps, images=len(dataset.paths), categories=len(scored))
+
+
+def _index(content: Record) -> COCO:
+    content.setdefault("info", {})
+    # pycocotools takes an annotation with the id 0 for a miss, and loses those that share an id.
+    for number, entry in enumerate(content["annotations"], start=1):
+        entry["id"] = number
+        entry.setdefault("iscrowd", 0)
+        entry.setdefault("area", entry["bbox"][2] * entry["bbox"][3])
+    with contextlib.redirect_stdout(io.StringIO()):
+        truth = COCO()
+        truth.dataset = content
+        truth.createIndex()
+    return truth
+
+
+def _detect(client: Client, paths: Sequence[Path], rules: Record) -> Iterator[Detections]:
+    ahead: deque[Future[list[Detections]]] = deque()
+    size = client.info.max_batch
+    for start in range(0, len(paths), size):
+        ahead.append(
+            client.submit(paths[start : start + size], class_agnostic=False, multi_label=False, **rules)
+        )
+        if len(ahead) > BATCHES_AHEAD:
+            yield from ahead.popleft().result()
+    for future in ahead:
+        yield from future.result()
+
+
+def _check_size(dataset: Dataset, image: Any, found: Detections) -> None:
+    entry, (height, width) = dataset.truth.imgs[image], found.size_hw
+    if (entry.setdefault("height", height), entry.setdefault("width", width)) != found.size_hw:
+        raise InvalidInputError(
+            f"{dataset.paths[image]} is {width}x{height} when upright, but was annotated as "
+            f"{entry['width']}x{entry['height']}; annotate the upright photo, or remove its EXIF orientation"
+        )
+
+
+def _records(image: Any, found: Detections, categories: Mapping[int, int]) -> list[Record]:
+    found = found[[row for row, class_id in enumerate(found.class_ids.tolist()) if class_id in categories]]
+    rows = zip(found.boxes_xyxy.tolist(), found.scores.tolist(), found.class_ids.tolist(), strict=True)
+    records = [
+        {"image_id": image, "category_id": categories[i], "bbox": [x1, y1, x2 - x1, y2 - y1], "score": score}
+        for (x1, y1, x2, y2), score, i in rows
+    ]
+    if found.box_masks is not None:
+        for record, rle in zip(records, found.rles(), strict=True):
+            record["segmentation"] = rle
+    return records
+
+
+def _average_precisions(
+    truth: COCO, records: list[Record], kind: str, categories: list[int]
+) -> tuple[float, float]:
+    """Over IoU 0.5 to 0.95, and at 0.5."""
+    if not records:
+        return 0.0, 0.0
+    with contextlib.redirect_stdout(io.StringIO()):
+        scoring = COCOeval(truth, truth.loadRes(records), kind)
+        scoring.params.catIds = categories
+        scoring.evaluate()
+        scoring.accumulate()
+        scoring.summarize()
+    return float(scoring.stats[0]), float(scoring.stats[1])

@@ -1,0 +1,83 @@
+"""The many things that a caller may pass as a frame, reduced to three."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from PIL import ExifTags, Image
+
+from boxcar._errors import InvalidInputError
+from boxcar._gpu_frames import GpuFrame, is_on_gpu
+from boxcar._images import upright_rgb
+
+FrameLike = str | os.PathLike[str] | bytes | bytearray | memoryview | Image.Image | ArrayLike
+Pixels = NDArray[np.uint8] | GpuFrame
+
+
+@dataclass(frozen=True)
+class File:
+    """An image file, which is not read until its request is about to leave."""
+
+    name: str
+    nbytes: int
+    source: Path | bytes
+
+    def read(self) -> bytes:
+        try:
+            return self.source if isinstance(self.source, bytes) else self.source.read_bytes()
+        except OSError as error:
+            raise InvalidInputError(f"cannot be read: {error.strerror}") from error
+
+
+Frame = Pixels | File
+
+
+def gather(frames: Any) -> list[Any]:
+    """List a batch. This runs in the caller's thread, whose CUDA stream writes any GPU frames."""
+    if isinstance(frames, str | os.PathLike | bytes | Image.Image) or getattr(frames, "ndim", 4) == 3:
+        raise InvalidInputError("expected several frames and got one; put it in a list, or call detect")
+    return [GpuFrame(frame) if is_on_gpu(frame) else frame for frame in frames]
+
+
+def as_frame(given: Any, position: int) -> Frame:
+    if isinstance(given, np.ndarray | GpuFrame):
+        return _checked(given)
+    if isinstance(given, str | os.PathLike):
+        return _file_at(Path(given))
+    if isinstance(given, bytes | bytearray | memoryview):
+        content = bytes(given)
+        return File(f"frame {position}", len(content), content)
+    if isinstance(given, Image.Image):
+        return _checked(upright_rgb(given))
+    if hasattr(given, "__array__"):
+        return _checked(np.asarray(given))
+    raise InvalidInputError(
+        f"a frame must be a path, an image file's bytes, a PIL image or an array, got {type(given).__name__}"
+    )
+
+
+def upright_size(image: Image.Image) -> tuple[int, int]:
+    """The height and width that `upright_rgb` would give, from the header."""
+    try:
+        sideways = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+    except (OSError, SyntaxError, ValueError, EOFError) as error:
+        raise InvalidInputError(f"the image file is truncated or damaged: {error}") from error
+    # Pillow has already turned a TIFF's size.
+    return image.size if sideways and image.format != "TIFF" else (image.height, image.width)
+
+
+def _checked(pixels: Pixels) -> Pixels:
+    shape = pixels.shape
+    if pixels.dtype != np.uint8 or len(shape) != 3 or shape[2] != 3 or 0 in shape:
+        raise InvalidInputError(f"a frame must be uint8 RGB of shape (H, W, 3), got {pixels.dtype} {shape}")
+    return pixels
+
+
+def _file_at(path: Path) -> File:
+    try:
+        return File(str(path), path.stat().st_size, path)
+    except OSError as error:
+        raise InvalidInputError(f"{path}: cannot be read: {error.strerror}") from error

@@ -1,0 +1,1 @@
+"""Reaching Triton: addresses, the two protocols, shared memory, and fail-over between replicas."""

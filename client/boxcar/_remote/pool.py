@@ -1,0 +1,103 @@
+"""The regions that are registered with one server, kept for reuse."""
+
+import contextlib
+import logging
+import time
+from collections import deque
+from collections.abc import Iterator
+
+from boxcar._errors import BoxcarError, DeadlineExceededError, UnavailableError
+from boxcar._remote.link import CONNECT_TIMEOUT_S, Link
+from boxcar._remote.regions import CudaRegion, Region, SystemRegion
+
+SMALLEST_REGION = 1 << 20
+ASK_AGAIN_S = 60.0
+
+_UNKNOWN_REGION = "Unable to find shared memory region"
+
+log = logging.getLogger("boxcar")
+
+
+class RegionPool:
+    """Regions of system memory, or of one GPU's.
+
+    There are never more than there have been requests in flight at once, since one that is too
+    small is replaced. A region that is taken must then go through `lending`.
+    """
+
+    def __init__(self, link: Link, device_id: int | None = None) -> None:
+        self._link = link
+        self._device_id = device_id
+        self._idle: deque[Region] = deque()
+        self._refused_until = 0.0
+        self.refusal = ""
+        """Why the last region could not be shared."""
+
+    def take(self, nbytes: int, deadline: float) -> Region | None:
+        """None if memory cannot be shared with this server."""
+        refused = time.monotonic() < self._refused_until
+        with contextlib.suppress(IndexError):
+            region = self._idle.pop()  # the last one used is still in the CPU's cache
+            if region.nbytes >= nbytes:
+                return region
+            if refused:
+                self._idle.append(region)
+            else:
+                self._unregister([region])
+        return None if refused else self._create(nbytes, deadline)
+
+    @contextlib.contextmanager
+    def lending(self, region: Region) -> Iterator[None]:
+        """Take the region back after the block. If the server has forgotten it, the block ends quietly."""
+        try:
+            yield
+        except BaseException as error:
+            if not (isinstance(error, BoxcarError) and _UNKNOWN_REGION in str(error)):
+                self._put_back(region)
+                raise
+            # An old region is lost by a restart. A new one, by a proxy that sends each call elsewhere.
+            if region.is_new:
+                self._refuse(error)
+            self._unregister([region])
+        else:
+            self._put_back(region)
+
+    def works(self, deadline: float) -> bool:
+        if region := self.take(1, deadline):
+            self._put_back(region)
+        return region is not None
+
+    def clear(self) -> None:
+        regions = []
+        with contextlib.suppress(IndexError):
+            while True:
+                regions.append(self._idle.pop())
+        self._unregister(regions)
+
+    def _put_back(self, region: Region) -> None:
+        region.is_new = False
+        self._idle.append(region)
+
+    def _refuse(self, reason: BaseException) -> None:
+        """Create no region for a while."""
+        log.debug("shared memory is not available: %s", reason)
+        self.refusal = str(reason)
+        self._refused_until = time.monotonic() + ASK_AGAIN_S
+
+    def _create(self, nbytes: int, deadline: float) -> Region | None:
+        nbytes = max(SMALLEST_REGION, 1 << (nbytes - 1).bit_length())
+        try:
+            if self._device_id is None:
+                return SystemRegion(self._link, nbytes, deadline)
+            return CudaRegion(self._link, nbytes, self._device_id, deadline)
+        except (UnavailableError, DeadlineExceededError):
+            raise
+        except (BoxcarError, OSError) as error:
+            self._refuse(error)
+            return None
+
+    def _unregister(self, regions: list[Region]) -> None:
+        deadline = time.monotonic() + CONNECT_TIMEOUT_S
+        for region in regions:
+            with contextlib.suppress(BoxcarError):  # a server that is gone has let go of it
+                self._link.unregister(region.name, region.cuda, deadline)

@@ -1,0 +1,78 @@
+"""Memory that this process and a server on the same machine both map."""
+
+import mmap
+import os
+import secrets
+from pathlib import Path
+
+import numpy as np
+
+from boxcar._errors import BoxcarError
+from boxcar._gpu_frames import GpuFrame, load_cupy
+from boxcar._payloads import Payload, PixelPayload
+from boxcar._remote.link import CudaHandle, Link
+
+SHM_FOLDER = Path("/dev/shm")
+
+
+def _new_name() -> str:
+    return f"boxcar_{secrets.token_hex(16)}"
+
+
+class SystemRegion:
+    """A region that is registered with a server.
+
+    Its name cannot be guessed, so a server that opens it has proved that it sees our /dev/shm. The
+    file is unlinked as soon as both sides have mapped it, so that no crash can leave it behind.
+    """
+
+    cuda = None
+    is_new = True
+
+    def __init__(self, link: Link, nbytes: int, deadline: float) -> None:
+        self.name, self.nbytes = _new_name(), nbytes
+        path = SHM_FOLDER / self.name
+        descriptor = os.open(path, os.O_CREAT | os.O_EXCL | os.O_RDWR, 0o600)
+        try:
+            os.posix_fallocate(descriptor, 0, nbytes)  # a full /dev/shm fails here, not by SIGBUS later
+            self._memory = np.frombuffer(mmap.mmap(descriptor, nbytes), np.uint8)
+            link.register(self.name, nbytes, None, deadline)
+        finally:
+            os.close(descriptor)
+            path.unlink()
+
+    def fill(self, payload: Payload) -> None:
+        payload.write_to(self._memory)
+
+
+class CudaRegion:
+    """GPU memory that is registered with a server. It is freed with this object."""
+
+    is_new = True
+
+    def __init__(self, link: Link, nbytes: int, device_id: int, deadline: float) -> None:
+        self.name, self.nbytes = _new_name(), nbytes
+        cupy = load_cupy()
+        try:
+            with cupy.cuda.Device(device_id):
+                allocation = cupy.cuda.Memory(nbytes)  # not from CuPy's pool: a handle shares all of one
+                self._memory = cupy.ndarray((nbytes,), np.uint8, cupy.cuda.MemoryPointer(allocation, 0))
+                self._stream = cupy.cuda.Stream(non_blocking=True)
+                self.cuda = CudaHandle(bytes(cupy.cuda.runtime.ipcGetMemHandle(allocation.ptr)), device_id)
+        except cupy.cuda.runtime.CUDARuntimeError as error:
+            raise BoxcarError(f"CUDA cannot share memory on GPU {device_id}: {error}") from error
+        link.register(self.name, nbytes, self.cuda, deadline)
+
+    def fill(self, payload: Payload) -> None:
+        assert isinstance(payload, PixelPayload), "Triton reads files on the host"
+        with load_cupy().cuda.Device(self.cuda.device_id), self._stream:
+            rows = self._memory[: payload.nbytes].reshape(payload.shape)
+            for index, frame in enumerate(payload.frames):
+                if isinstance(frame, GpuFrame):
+                    rows[index] = frame.on_device()
+                else:
+                    rows[index].set(np.ascontiguousarray(payload.on_host(frame)))
+            self._stream.synchronize()  # the server reads as soon as it has the request
+
+
+Region = SystemRegion | CudaRegion

@@ -1,0 +1,28 @@
+"""Scoring a served model against the figures that came with the test data."""
+
+import json
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from boxcar import Client
+from boxcar._evaluation import Dataset, evaluate
+from boxcar_build import build, serve
+
+
+def assert_expected_accuracy(model_file, data, **spec_keys):
+    """Serve `data/models/MODEL_FILE` on real Triton, and compare its AP with `expected.json`."""
+    expected = json.loads((data / "models" / "expected.json").read_text())[model_file]
+    dataset = Dataset(data / "coco" / "instances.json", data / "coco" / "images")
+    with tempfile.TemporaryDirectory() as folder:
+        spec = build(data / "models" / model_file, Path(folder, "repository"), **spec_keys)
+        with (
+            serve(Path(folder, "repository")) as server,
+            Client(server.grpc_url, name=spec.name, timeout_s=600) as client,
+        ):
+            accuracy = evaluate(client, dataset)
+    print(model_file, spec.device, accuracy)
+    assert accuracy.box_ap == pytest.approx(expected["box_ap"], abs=0.003 if spec.device == "cpu" else 0.005)
+    assert accuracy.mask_ap == pytest.approx(expected.get("mask_ap"), abs=0.01)
+    return accuracy
