@@ -49,7 +49,6 @@ _PARSE_BOXES = Template("""\
     detection {
       num_detected_classes: $classes
       custom_parse_bbox_func: "NvDsInferParseYoloV5CustomBatchedNMSTLT"
-      per_class_params { key: 0 value { pre_threshold: $threshold } }  # the parser applies it to all
     }
   }
   custom_lib { path: "/opt/nvidia/deepstream/deepstream/lib/libnvds_infercustomparser.so" }
@@ -86,7 +85,7 @@ def deepstream_files(spec: Spec) -> dict[str, str]:
     """By file name."""
     outputs = drop_in(spec, "deepstream").outputs
     for_parser = [tensor.name for name, tensor in outputs.items() if name != wire.MASKS]
-    ending = _PARSE_BOXES.substitute(classes=len(spec.labels), threshold=spec.defaults.score_threshold)
+    ending = _PARSE_BOXES.substitute(classes=len(spec.labels))
     files = {
         "labels.txt": "".join(f"{_label_line(label, index)}\n" for index, label in enumerate(spec.labels)),
         "nvinferserver.txt": _config(spec, for_parser, ending),
