@@ -1,26 +1,52 @@
 """Families of single-stage detectors: how to recognise each one's head, and how to read it."""
 
+import dataclasses
 from collections.abc import Mapping
 
 import numpy as np
 
+from boxcar._errors import InvalidInputError
 from boxcar_server.arrays import Array
+from boxcar_server.families import (
+    decoded,
+    detr,
+    rfdetr,
+    rtdetr,
+    ssd,
+    yolo_pose,
+    yolov4,
+    yolov5,
+    yolov8,
+    yolov10,
+    yolox,
+)
+from boxcar_server.families.family import Family
 from boxcar_server.ops.head import Head
 from boxcar_server.spec import BACKBONE, Spec
+
+FAMILIES = {
+    module.FAMILY.name: module.FAMILY
+    for module in (yolov8, yolo_pose, yolov10, yolov5, yolov4, yolox, ssd, detr, rtdetr, rfdetr, decoded)
+}
+
+
+def family_named(name: str | None) -> Family:
+    if name not in FAMILIES:
+        known = "".join(f"\n  {family}" for family in FAMILIES.values())
+        raise InvalidInputError(f"There is no family {name!r}. The families of ONNX files are:{known}")
+    found: Family = FAMILIES[name]
+    return found
 
 
 def read_head(outputs: Mapping[str, Array], spec: Spec) -> Head:
     """View the backbone's outputs, NumPy or CuPy, as the spec's family lays them out."""
-    arrays = [outputs[name] for name in spec.networks[BACKBONE].outputs]
-    rows = next(array for array in arrays if array.ndim == 3).transpose(0, 2, 1)
-    prototypes = next((array for array in arrays if array.ndim == 4), None)
-    end = 4 + len(spec.labels)
-    return Head(
-        boxes=rows[..., :4],
-        scores=rows[..., 4:end],
-        coefficients=None if prototypes is None else rows[..., end:],
-        prototypes=prototypes,
+    head = family_named(spec.family).read(outputs, spec)
+    options = spec.head.model_dump(
+        include={"box_format", "activation", "background", "suppress"}, exclude_none=True
     )
+    if spec.head.normalized:
+        options["box_scale_xy"] = (float(spec.input.width), float(spec.input.height))
+    return dataclasses.replace(head, **options)
 
 
 def blank_head(spec: Spec) -> Head:

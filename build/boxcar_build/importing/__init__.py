@@ -1,0 +1,26 @@
+"""From the model that a user has to a spec and a graph that TensorRT can build."""
+
+from boxcar._errors import InvalidInputError
+from boxcar_build import detr
+from boxcar_build.imported import Imported
+from boxcar_build.importing.onnx_import import import_onnx
+from boxcar_build.importing.sources import locate
+from boxcar_server.spec import Spec
+
+__all__ = ["import_model"]
+
+
+def import_model(asked: Spec) -> Imported:
+    """Complete the spec from its `source`. The keys that were given win over what is inferred."""
+    if asked.source.startswith("torchvision:"):
+        from boxcar_build.rcnn import import_torchvision
+
+        return import_torchvision(asked)
+    if asked.weights is not None:
+        raise InvalidInputError("`weights` is only for a torchvision source. An ONNX file holds its own.")
+    if asked.source == detr.DEFAULT_MODEL:
+        given = asked.input.model_dump(exclude_unset=True)
+        height, width = detr.DEFAULT_SIZE
+        path = detr.detr_onnx(given.get("height", height), given.get("width", width))
+        return import_onnx(path, asked, known_to_batch=True)
+    return import_onnx(locate(asked.source), asked)

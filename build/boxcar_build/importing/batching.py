@@ -1,0 +1,75 @@
+"""Making a graph take any number of frames, and proving that it does."""
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from boxcar._errors import InvalidInputError
+from boxcar_build.imported import Note
+from boxcar_build.importing.folding import fold
+from boxcar_build.importing.graph import add_constant, output_names, pruned
+from boxcar_build.importing.running import Frames, RunError, Shapes, noise_frames, run
+from boxcar_server.spec import Input
+
+PROOF_BATCH = 3
+
+
+def make_batched(
+    model: onnx.ModelProto, exported_batch: int | None, canvas: Input, notes: list[Note]
+) -> tuple[onnx.ModelProto, bool]:
+    """The folded graph, and whether it batches. A file's claim of a dynamic batch is checked too."""
+    native = exported_batch or 1
+    frames = noise_frames(PROOF_BATCH if native == 1 else 2 * native, canvas)
+    expected = run(model, frames, batch=native)
+    if exported_batch is None:
+        try:
+            folded, _ = fold(model, [frames[:1], frames[:2]])
+            if _agrees(folded, frames, expected):
+                return folded, True
+        except RunError:
+            pass
+    folded, shapes = fold(model, [frames[:native]])
+    rewritten = _free_batch_axis(folded, shapes, native)
+    if _agrees(rewritten, frames, expected):
+        proof = f"{len(frames)} different frames gave the file's own results on onnxruntime"
+        notes.append(Note("changed", f"the batch from {native} to any size: {proof}"))
+        return rewritten, True
+    if native > 1:
+        raise InvalidInputError(
+            f"It only takes {native} frames at once. Export it at batch 1, or with a dynamic batch."
+        )
+    notes.append(
+        Note(
+            "warning",
+            "the graph could not be rewritten to batch, so it runs a frame at a time. Export it with a dynamic batch for more speed",
+        )
+    )
+    return folded, False
+
+
+def _agrees(model: onnx.ModelProto, frames: Frames, expected: dict[str, Frames]) -> bool:
+    try:
+        outputs = run(model, frames)
+    except RunError:
+        return False
+    return all(
+        outputs[name].shape == values.shape and np.allclose(outputs[name], values, rtol=1e-3, atol=1e-4)
+        for name, values in expected.items()
+    )
+
+
+def _free_batch_axis(folded: onnx.ModelProto, shapes: Shapes, batch: int) -> onnx.ModelProto:
+    """Guess that the batch leads every tensor, alone or multiplied by heads or windows."""
+    model = pruned(folded, output_names(folded))
+    constants = {tensor.name: tensor for tensor in model.graph.initializer}
+    for node in model.graph.node:
+        shape = shapes.get(node.output[0])
+        if node.op_type == "Reshape" and shape:
+            node.input[1] = add_constant(model, np.array([-1, *shape[1:]], np.int64))
+        elif node.op_type == "Expand" and shape and node.input[1] in constants:
+            if numpy_helper.to_array(constants[node.input[1]]).tolist()[:1] == [batch]:
+                node.input[1] = add_constant(model, np.array([1, *shape[1:]], np.int64))
+        elif node.op_type == "Resize" and shape and len(node.input) == 4 and node.input[3]:
+            scales = np.divide(shape, shapes[node.input[0]]).astype(np.float32)
+            node.input[2:] = [add_constant(model, scales)]
+    return pruned(model, output_names(model))

@@ -1,0 +1,53 @@
+"""Putting a spec together: a family's habits, then what the file shows, then what the user said."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from boxcar_build.imported import Note
+from boxcar_build.importing.labels import label_columns
+from boxcar_server.families.family import Family, Match
+from boxcar_server.spec import Spec
+from boxcar_server.spec_file import parse_spec
+
+PREPROCESSING = ("resize", "channels", "mean", "std")
+
+
+def infer_spec(
+    asked: Spec, found: Mapping[str, Any], family: Family, match: Match, notes: list[Note]
+) -> Spec:
+    """`found` holds the keys that the graph and its metadata gave."""
+    habits = {"input": family.input.model_dump(), "defaults": family.defaults.model_dump()}
+    given = asked.model_dump(exclude_unset=True, exclude_none=True)
+    keys = _layered(habits, {"head": match.head, "input": match.input}, found, given)
+    head = keys["head"]
+    keys["family"] = family.name
+    keys["labels"] = label_columns(found["labels"], match.columns, head.get("background", -1), notes)
+    if found.get("normalized_outputs") and "normalized_outputs" not in given:
+        keys["normalized_outputs"] = bool(head.get("normalized"))
+    spec = parse_spec(keys)
+
+    settled = _layered({"input": {}, "head": {}}, found, given)
+    assumed = {
+        "input": spec.input.model_dump(mode="json", include=set(PREPROCESSING) - set(settled["input"])),
+        "head": spec.head.model_dump(mode="json", exclude=set(settled["head"]), exclude_none=True),
+    }
+    if assumed["input"]:
+        notes.append(Note("assumed", f"{_as_yaml(assumed['input'])} (`input` in boxcar.yaml)"))
+    if assumed["head"]:
+        notes.append(
+            Note("assumed", f"{_as_yaml(assumed['head'])}, from a test frame (`head` in boxcar.yaml)")
+        )
+    return spec
+
+
+def _layered(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """Later layers win, key by key within a section."""
+    keys: dict[str, Any] = {}
+    for layer in layers:
+        for key, value in layer.items():
+            keys[key] = {**keys.get(key, {}), **value} if isinstance(value, Mapping) else value
+    return keys
+
+
+def _as_yaml(keys: Mapping[str, Any]) -> str:
+    return ", ".join(f"{key}: {str(value).lower()}" for key, value in keys.items())

@@ -1,0 +1,61 @@
+"""Which family a file belongs to. Where the evidence does not settle it, the user is asked."""
+
+import dataclasses
+
+from boxcar._errors import InvalidInputError
+from boxcar_build.imported import Note
+from boxcar_build.importing.surgery import Cut
+from boxcar_server.families import FAMILIES, decoded, family_named
+from boxcar_server.families.family import Family, Match, Sample
+
+
+def recognise(sample: Sample, asked_family: str | None, notes: list[Note]) -> tuple[Family, Match]:
+    family, match = _choose(sample, asked_family)
+    if match.lacks:
+        raise InvalidInputError(match.lacks)
+    notes.append(Note("read", f"the family {family}, with outputs {_describe(sample)}"))
+    if unused := [name for name in sample.outputs if name not in match.roles.values()]:
+        notes.append(
+            Note("warning", f"outputs that this family does not use were dropped: {', '.join(unused)}")
+        )
+    return family, match
+
+
+def recognise_cut(sample: Sample, cut: Cut, asked_family: str | None) -> tuple[Family, Match]:
+    """The cut settles how the head is read. A family that the user names gives its pre-processing."""
+    family, match = FAMILIES[cut.family], decoded.describe(sample, cut.roles)
+    if asked_family in (None, cut.family):
+        return family, match
+    return dataclasses.replace(family, input=family_named(asked_family).input), dataclasses.replace(
+        match, input={}
+    )
+
+
+def _choose(sample: Sample, asked_family: str | None) -> tuple[Family, Match]:
+    matches = {name: match for name, family in FAMILIES.items() if (match := family.match(sample))}
+    seen = _describe(sample)
+    if asked_family is not None:
+        family = family_named(asked_family)
+        if asked_family not in matches:
+            cure = f"They fit:{_listed(list(matches))}" if matches else "They fit no other family either."
+            raise InvalidInputError(f"Its outputs, {seen}, are not those of {family}. {cure}")
+        return family, matches[asked_family]
+    if not matches:
+        raise InvalidInputError(
+            f"No family has a head like its outputs: {seen}. Export the decoded boxes and scores as "
+            "docs/models.md shows. If the scores are logits, set `head.activation` in a boxcar.yaml."
+        )
+    likely = [name for name, match in matches.items() if match.likely]
+    if len(likely) != 1:
+        raise InvalidInputError(
+            f"Its outputs, {seen}, do not show its family. Say which it is:{_listed(likely or list(matches))}"
+        )
+    return FAMILIES[likely[0]], matches[likely[0]]
+
+
+def _describe(sample: Sample) -> str:
+    return ", ".join(f"{name} [{','.join(map(str, array.shape))}]" for name, array in sample.outputs.items())
+
+
+def _listed(names: list[str]) -> str:
+    return "".join(f"\n  --family {FAMILIES[name]}" for name in names)

@@ -1,0 +1,24 @@
+"""DETR's outputs with a sigmoid for each class, from pixels normalised as for ImageNet."""
+
+from boxcar_server.families import decoded
+from boxcar_server.families.detr import IMAGENET, QUERIES, find_queries
+from boxcar_server.families.family import Family, Match, Sample
+from boxcar_server.spec import Defaults
+
+
+def match(sample: Sample) -> Match | None:
+    if (found := find_queries(sample)) is None:
+        return None
+    roles, logits = found
+    named_by_its_exporter = roles == {"boxes": "dets", "scores": "labels"}
+    return Match(roles, logits.shape[1], named_by_its_exporter, head={**QUERIES, "activation": "sigmoid"})
+
+
+FAMILY = Family(
+    "rfdetr",
+    "RF-DETR, LW-DETR and Deformable DETR",
+    match,
+    decoded.read,
+    IMAGENET,
+    Defaults(multi_label=True),
+)

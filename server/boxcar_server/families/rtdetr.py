@@ -1,0 +1,34 @@
+"""DETR's outputs with a sigmoid for each class, from pixels in 0..1. Ultralytics joins them in one tensor."""
+
+from collections.abc import Mapping
+
+from boxcar_server.arrays import Array
+from boxcar_server.families import decoded, yolov8
+from boxcar_server.families.detr import QUERIES, find_queries
+from boxcar_server.families.evidence import are_probabilities
+from boxcar_server.families.family import Family, Match, Sample
+from boxcar_server.families.rows import find_rows
+from boxcar_server.ops.head import Head
+from boxcar_server.spec import Defaults, Input, Spec
+
+
+def match(sample: Sample) -> Match | None:
+    if found := find_queries(sample):
+        roles, logits = found
+        # Nothing in bare logits and boxes says whether the pixels were normalised, as RF-DETR's are.
+        return Match(roles, logits.shape[1], likely=False, head={**QUERIES, "activation": "sigmoid"})
+    rows = find_rows(sample)
+    if rows is None or "prototypes" in rows.roles or not are_probabilities(rows.values):
+        return None
+    return Match(
+        rows.roles, rows.values.shape[1] - 4, sample.metadata.get("author") == "Ultralytics", QUERIES
+    )
+
+
+def read(outputs: Mapping[str, Array], spec: Spec) -> Head:
+    return yolov8.read(outputs, spec) if "rows" in outputs else decoded.read(outputs, spec)
+
+
+FAMILY = Family(
+    "rtdetr", "RT-DETR, D-FINE and DEIM", match, read, Input(resize="stretch"), Defaults(multi_label=True)
+)

@@ -1,0 +1,31 @@
+"""[B, 4 + classes + coefficients, A]: a box and its class scores, with no objectness."""
+
+from collections.abc import Mapping
+
+from boxcar_server.arrays import Array
+from boxcar_server.families.evidence import are_scores, box_layout, grid_strides
+from boxcar_server.families.family import Family, Match, Sample
+from boxcar_server.families.rows import find_rows, trailing_columns
+from boxcar_server.ops.head import Head
+from boxcar_server.spec import Spec
+
+
+def match(sample: Sample) -> Match | None:
+    for transposed in (True, False):  # the second is the work of re-exporters
+        rows = find_rows(sample, transposed=transposed)
+        if rows and are_scores(rows.values[:, 4:], sample):
+            count, classes = len(rows.values), rows.values.shape[1] - 4
+            likely = transposed or (classes == sample.classes and grid_strides(count, sample) is not None)
+            return Match(rows.roles, classes, likely, head=box_layout(rows.values[:, :4]))
+    return None
+
+
+def read(outputs: Mapping[str, Array], spec: Spec) -> Head:
+    rows, end = outputs["rows"], 4 + len(spec.labels)
+    trailing = outputs["prototypes"].shape[1] if "prototypes" in outputs else 3 * (spec.head.keypoints or 0)
+    if rows.shape[1] == end + trailing:
+        rows = rows.transpose(0, 2, 1)
+    return Head(boxes=rows[..., :4], scores=rows[..., 4:end], **trailing_columns(rows, outputs, spec))
+
+
+FAMILY = Family("yolov8", "YOLOv8, v9, 11, 12 and 26, and their -seg", match, read)
