@@ -9,14 +9,14 @@ from typing import Literal
 
 from boxcar import _wire as wire
 from boxcar_server.families import blank_head
+from boxcar_server.ops.table import row_words
 from boxcar_server.spec import BACKBONE, MASK_HEAD, Output, Spec
+from boxcar_server.stages.stage import TABLE
 
 Role = Literal["preprocess", "backbone", "postprocess", "fused"]
 
 SPEC_FILE = "boxcar.yaml"
 ROLE_PARAMETER = "boxcar_role"
-GEOMETRY = "boxcar_geometry"
-GEOMETRY_WORDS = 10
 FLOAT_CLASSES = "boxcar_float_classes"
 
 
@@ -34,6 +34,8 @@ class Step:
     role: Role
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
+    feeds: tuple[Tensor, ...]
+    """What its stages read: its inputs, or the table that it makes for its frames."""
 
     @property
     def takes_frames(self) -> bool:
@@ -44,21 +46,30 @@ class Step:
     def runs_networks(self) -> bool:
         return self.role in ("backbone", "fused")
 
+    @property
+    def answers(self) -> bool:
+        return self.role in ("postprocess", "fused")
+
 
 def steps_of(spec: Spec) -> tuple[Step, ...]:
     """In the order that a request visits them. Each is served as `NAME_ROLE`."""
-    frames, results = _frame_inputs(spec), result_tensors(spec)
+    whole = fused_step(spec)
     if spec.topology == "fused":
-        return (Step("fused", frames, results),)
+        return (whole,)
     network = spec.networks[BACKBONE]
     pixels = tuple(Tensor(name, spec.tensor_dtype, shape) for name, shape in network.inputs.items())
     head = tuple(Tensor(name, spec.tensor_dtype, shape) for name, shape in network.outputs.items())
-    geometry = Tensor(GEOMETRY, "int32", (GEOMETRY_WORDS,))
+    table = whole.feeds
     return (
-        Step("preprocess", frames, (*pixels, geometry)),
-        Step("backbone", pixels, head),
-        Step("postprocess", (*head, geometry), results),
+        Step("preprocess", whole.inputs, pixels + table, feeds=table),
+        Step("backbone", pixels, head, feeds=pixels),
+        Step("postprocess", head + table, whole.outputs, feeds=head + table),
     )
+
+
+def fused_step(spec: Spec) -> Step:
+    table = Tensor(TABLE, "int32", (row_words(len(spec.labels)),))
+    return Step("fused", _frame_inputs(spec), result_tensors(spec), feeds=(table,))
 
 
 def drop_in_input(output: Output) -> str:

@@ -19,8 +19,12 @@ class Head:
     box_scale_xy: tuple[float, float] = (1.0, 1.0)
     """Turns decoded boxes into canvas pixels."""
     anchors_cxcywh: Array | None = None
-    """(A, 4) on the host, or (B, A, 4) beside the boxes. A box (x, y, w, h) then has its centre at
+    """(A, 4), which a family gives on the host. A box (x, y, w, h) then has its centre at
     anchor centre + (x, y) * variance * anchor size, and the size exp((w, h) * variance) * anchor size."""
+    proposals_xyxy: Array | None = None
+    """(B, A, 4) float32: anchors that differ from frame to frame."""
+    row_counts: Array | None = None
+    """(B,) int32, where only each frame's first rows are real."""
     variances: tuple[float, float, float, float] = (1.0, 1.0, 1.0, 1.0)
     max_log_size: float = math.inf
     activation: Activation = "none"

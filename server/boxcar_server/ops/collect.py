@@ -1,0 +1,75 @@
+"""Gathering what NMS kept, and mapping it from the canvas back to the frame."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from boxcar_server.arrays import Array, cupy, on_host
+from boxcar_server.ops import cuda
+from boxcar_server.ops.boxes import Candidates, placed_bounds
+from boxcar_server.ops.nms import Kept
+from boxcar_server.ops.table import Flag, frames_of
+
+_THREADS = 128
+
+
+class Found(NamedTuple):
+    """K slots for each frame. Those past its count hold zeros, and class -1."""
+
+    boxes_xyxy: Array
+    """(B, K, 4), in the frame's pixels."""
+    canvas_xyxy: Array
+    """The same boxes on the canvas, cut to the part with the frame."""
+    scores: Array
+    classes: Array
+    rows: Array
+    keypoints: Array
+    """(B, K, P, 3), in the frame's pixels; P is 0 without keypoints."""
+    counts: Array
+
+
+def collect(candidates: Candidates, kept: Kept, table: Array, *, keypoints: Array | None = None) -> Found:
+    """`keypoints` is the head's view of them."""
+    frames, room = kept.indices.shape
+    points = 0 if keypoints is None else keypoints.shape[2] // 3
+    allocate = np.zeros if on_host(table) else cupy().empty
+    found = Found(
+        *(allocate((frames, room, 4), np.float32) for _ in range(2)),
+        *(allocate((frames, room), dtype) for dtype in (np.float32, np.int32, np.int32)),
+        allocate((frames, room, points, 3), np.float32),
+        kept.counts,
+    )
+    if on_host(table):
+        _twin(candidates, kept, table, keypoints, found)
+        return found
+    cuda.launch(
+        "collect.collect",
+        (cuda.blocks(room, _THREADS), frames),
+        _THREADS,
+        *(*candidates[:4], candidates.scores.shape[1], kept.indices, room),
+        *(cuda.view(keypoints), points, cuda.table_of(table), *found[:6]),
+    )
+    return found
+
+
+def _twin(candidates: Candidates, kept: Kept, table: Array, keypoints: Array | None, found: Found) -> None:
+    found.classes[:] = -1
+    for image, (frame, count) in enumerate(zip(frames_of(table), kept.counts, strict=True)):
+        boxes, scores, classes, rows = (part[image, kept.indices[image, :count]] for part in candidates[:4])
+        found.boxes_xyxy[image, :count] = _to_frame(boxes.reshape(-1, 2, 2), frame).reshape(-1, 4)
+        found.canvas_xyxy[image, :count] = boxes.clip(*placed_bounds(frame))
+        found.scores[image, :count], found.classes[image, :count] = scores, classes
+        found.rows[image, :count] = rows
+        if keypoints is not None:
+            points = found.keypoints[image, :count]
+            points[:] = keypoints[image, rows].reshape(points.shape)
+            points[..., :2] = _to_frame(points[..., :2], frame)
+
+
+def _to_frame(points_xy: Array, frame: Any) -> Array:
+    low, high = (bound[:2] for bound in placed_bounds(frame))
+    size = np.array([frame["width"], frame["height"]], np.float32)
+    points_xy = (points_xy - low) / (high - low) * size
+    if not frame["flags"] & Flag.UNCLIPPED:
+        points_xy = points_xy.clip(0, size)
+    return points_xy / size if frame["flags"] & Flag.NORMALIZED else points_xy

@@ -1,0 +1,77 @@
+// Shared by every kernel. It includes no CUDA header, so NVRTC alone can compile them.
+
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+
+constexpr u32 WHOLE_WARP = 0xffffffffu;
+
+__device__ inline float widen(float value) { return value; }
+
+__device__ inline float widen(u16 half) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(half));
+  return value;
+}
+
+__device__ inline void store(float* to, float value) { *to = value; }
+
+__device__ inline void store(u16* to, float value) {
+  u16 half;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half) : "f"(value));
+  *to = half;
+}
+
+__device__ inline float clamp(float value, float low, float high) { return fminf(fmaxf(value, low), high); }
+
+// Rounded from double precision, which makes it the very number that NumPy gives.
+__device__ inline float exact_exp(float value) { return (float)exp((double)value); }
+
+// An FP16 or FP32 array of up to four axes, with any strides. `data` is null for an absent one.
+struct View {
+  const char* data;
+  long long strides[4];
+  long long half;
+
+  __device__ const char* address(int a, int b, int c = 0, int d = 0) const {
+    return data + a * strides[0] + b * strides[1] + c * strides[2] + d * strides[3];
+  }
+  __device__ float at(int a, int b, int c = 0, int d = 0) const {
+    const char* item = address(a, b, c, d);
+    return half ? widen(*(const u16*)item) : *(const float*)item;
+  }
+};
+
+// The frame table; see table.py.
+enum Flag { CLASS_AGNOSTIC = 1, MULTI_LABEL = 2, PLUS_ONE = 4, UNCLIPPED = 8, PREPROCESSED = 16, NORMALIZED = 128 };
+
+struct Frame {
+  u32 address[2];
+  int row_bytes, pixel_bytes;
+  int height, width, placed_height, placed_width, top, left;
+  float score_threshold, iou_threshold;
+  int max_detections, flags;
+
+  __device__ bool wants(int class_id) const { return ((const u32*)(this + 1))[class_id / 32] >> (class_id % 32) & 1; }
+};
+
+struct Table {
+  const int* rows;
+  long long words;
+
+  __device__ const Frame& operator[](int frame) const { return *(const Frame*)(rows + frame * words); }
+};
+
+// Sort keys; see keys.py.
+__device__ inline u64 make_key(float score, u32 index) {
+  u32 bits = __float_as_uint(score);
+  return (u64)(bits >> 31 ? ~bits : bits | 0x80000000u) << 32 | (u32)~index;
+}
+
+__device__ inline float key_score(u64 key) {
+  u32 bits = key >> 32;
+  return __uint_as_float(bits >> 31 ? bits & 0x7fffffffu : ~bits);
+}
+
+__device__ inline u32 key_index(u64 key) { return ~(u32)key; }

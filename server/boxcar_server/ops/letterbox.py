@@ -1,0 +1,69 @@
+"""Frames of any size to the network's input: resize, pad and normalise."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from boxcar_server.arrays import Array, cupy, on_host
+from boxcar_server.ops import cuda
+from boxcar_server.ops.table import Flag, frames_of
+from boxcar_server.spec import Input
+
+_THREADS, _ROWS = 128, 8
+
+
+def letterbox(frames: Sequence[Array], table: Array, *, recipe: Input, dtype: str) -> Array:
+    """Return (B, 3, H, W). Frames are (h, w, 3) RGB bytes, placed as their table rows say.
+
+    The kernel finds the frames by the addresses in the table, and does not use `frames`.
+    """
+    colours = np.array([recipe.mean, 1 / np.array(recipe.std), recipe.fill], np.float32)
+    bgr, rounded = recipe.channels == "bgr", recipe.resize != "torchvision"
+    shape = (len(table), 3, recipe.height, recipe.width)
+    if on_host(table):
+        return _twin(frames, table, shape, colours, bgr, rounded).astype(dtype, copy=False)
+    canvas = cupy().empty(shape, dtype)
+    grid = (cuda.blocks(recipe.width, _THREADS), cuda.blocks(recipe.height, _ROWS), len(table))
+    arguments = (cuda.table_of(table), *shape[2:], cuda.struct("f4", colours), bgr, rounded, canvas)
+    cuda.launch(f"letterbox.letterbox_{dtype}", grid, _THREADS, *arguments)
+    return canvas
+
+
+def _twin(
+    frames: Sequence[Array], table: Array, shape: tuple[int, ...], colours: Array, bgr: bool, rounded: bool
+) -> NDArray[np.float32]:
+    mean, gain, fill = colours[..., None, None]
+    canvas = np.empty(shape, np.float32)
+    canvas[:] = (fill - mean) * gain
+    for planes, pixels, frame in zip(canvas, frames, frames_of(table), strict=False):
+        if frame["flags"] & Flag.PREPROCESSED:
+            planes[:] = pixels
+            continue
+        height, width, top, left = frame[["placed_height", "placed_width", "top", "left"]].item()
+        resized = _resize(pixels, height, width, rounded).transpose(2, 0, 1)[:: -1 if bgr else 1]
+        planes[:, top : top + height, left : left + width] = (resized.astype(np.float32) - mean) * gain
+    return canvas
+
+
+def _resize(pixels: NDArray[np.uint8], height: int, width: int, rounded: bool) -> Array:
+    if pixels.shape[:2] == (height, width):
+        return pixels
+    above, below, y = _taps(height, pixels.shape[0])
+    left, right, x = _taps(width, pixels.shape[1])
+    x, y = np.where(left == right, np.float32(0), x)[:, None], y[:, None, None]
+    a, b, c, d = (pixels[np.ix_(rows, columns)] for rows in (above, below) for columns in (left, right))
+    if not rounded:
+        return (a * (1 - x) + b * x) * (1 - y) + (c * (1 - x) + d * x) * y
+    x0, x1, y0, y1 = (np.rint(weight * 2048).astype(np.int32) for weight in (1 - x, x, 1 - y, y))
+    upper, lower = a * x0 + b * x1, c * x0 + d * x1  # OpenCV's 8-bit arithmetic, to the bit
+    return ((y0 * (upper >> 4) >> 16) + (y1 * (lower >> 4) >> 16) + 2) >> 2
+
+
+def _taps(placed: int, size: int) -> tuple[NDArray[Any], NDArray[Any], NDArray[np.float32]]:
+    """For each output pixel, the two source pixels that it blends and the weight of the second."""
+    source = ((np.arange(placed) + 0.5) * (1 / (placed / size)) - 0.5).astype(np.float32)
+    below = np.floor(source)
+    first = below.astype(int)
+    return first.clip(0, size - 1), (first + 1).clip(0, size - 1), source - below

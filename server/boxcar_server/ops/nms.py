@@ -1,0 +1,61 @@
+"""Greedy non-maximum suppression for a whole batch."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from boxcar_server.arrays import Array, cupy, on_host
+from boxcar_server.ops import cuda
+from boxcar_server.ops.boxes import Candidates
+from boxcar_server.ops.table import Flag, frames_of
+
+_THREADS = 1024
+
+
+class Kept(NamedTuple):
+    indices: Array
+    """(B, K) int32, into the candidates, rising; -1 past the count."""
+    counts: Array
+
+
+def nms(candidates: Candidates, table: Array, *, room: int, suppress: bool = True) -> Kept:
+    """Keep each candidate unless a kept, earlier one of its class has an IoU above the threshold.
+
+    The table gives each frame's threshold, its most detections (at most `room`), and whether classes
+    matter. IoU is in FP32. Without `suppress`, the best candidates are kept as they are.
+    """
+    if on_host(table):
+        return _twin(candidates, table, room, suppress)
+    frames, capacity = candidates.classes.shape
+    kept = Kept(cupy().empty((frames, room), np.int32), cupy().empty(frames, np.int32))
+    inputs = (candidates.boxes_xyxy, candidates.classes, candidates.counts, capacity, cuda.table_of(table))
+    cuda.launch("nms.nms", (frames,), _THREADS, *inputs, suppress, room, *kept)
+    return kept
+
+
+def iou(box: Array, boxes: Array) -> Array:
+    """Of xyxy boxes, broadcast against each other. Boxes that share no area have 0."""
+    sides = np.minimum(box[..., 2:], boxes[..., 2:]) - np.maximum(box[..., :2], boxes[..., :2])
+    shared = sides.clip(min=0).prod(axis=-1)
+    areas = [(each[..., 2:] - each[..., :2]).prod(axis=-1) for each in (box, boxes)]
+    return np.divide(shared, areas[0] + areas[1] - shared, out=np.zeros_like(shared), where=shared > 0)
+
+
+def _twin(candidates: Candidates, table: NDArray[np.int32], room: int, suppress: bool) -> Kept:
+    kept = Kept(np.full((len(table), room), -1, np.int32), np.zeros(len(table), np.int32))
+    for image, (frame, count) in enumerate(zip(frames_of(table), candidates.counts, strict=True)):
+        boxes, classes = candidates.boxes_xyxy[image, :count], candidates.classes[image, :count]
+        if frame["flags"] & Flag.PLUS_ONE:
+            boxes = boxes + np.array([0, 0, 1, 1], np.float32)
+        groups = np.zeros_like(classes) if frame["flags"] & Flag.CLASS_AGNOSTIC else classes
+        waiting = np.flatnonzero(classes >= 0)
+        while len(waiting) and kept.counts[image] < min(frame["max_detections"], room):
+            best, waiting = waiting[0], waiting[1:]
+            kept.indices[image, kept.counts[image]] = best
+            kept.counts[image] += 1
+            if suppress:
+                rivals = groups[waiting] == groups[best]
+                rivals[rivals] = iou(boxes[best], boxes[waiting[rivals]]) > frame["iou_threshold"]
+                waiting = waiting[~rivals]
+    return kept

@@ -1,0 +1,1 @@
+"""Running a list of stages on the CPU or, as CUDA graphs, on a GPU."""

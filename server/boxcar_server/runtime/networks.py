@@ -1,0 +1,33 @@
+"""A spec's networks as functions from named tensors to named tensors."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from boxcar_server.runtime.engine import load_engine
+from boxcar_server.spec import Network, Spec
+from boxcar_server.stages.stage import Tensors
+
+
+def load_network(spec: Spec, folder: Path, name: str) -> Callable[[Tensors], Tensors]:
+    if spec.device == "gpu":
+        return load_engine(spec, folder, name)
+    return _load_onnx(folder / f"{name}.onnx", spec.networks[name])
+
+
+def _load_onnx(path: Path, network: Network) -> Callable[[Tensors], Tensors]:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # the other steps need the cores
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    ((source, _),), names = network.inputs.items(), list(network.outputs)
+
+    def run(tensors: Tensors) -> Tensors:
+        # A batch is no faster on a CPU, and this way a frame's answer cannot depend on its neighbours.
+        frames = [session.run(names, {source: frame[None]}) for frame in tensors[source]]
+        return {name: np.concatenate(parts) for name, *parts in zip(names, *frames, strict=True)}
+
+    return run

@@ -1,0 +1,1 @@
+"""Stages join the operators and networks into a detector."""

@@ -1,0 +1,1 @@
+"""The Triton side of a step: requests in, responses out."""

@@ -1,0 +1,50 @@
+"""Encoded files to frames."""
+
+import base64
+import binascii
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from PIL import Image
+
+from boxcar import InvalidInputError
+from boxcar._images import open_image, upright_rgb
+from boxcar_server.arrays import Array
+from boxcar_server.spec import Limits
+from boxcar_server.steps.jpeg import JpegDecoder
+
+_BASE64 = re.compile(rb"(data:[^,]{0,100},)?(?=[A-Za-z0-9+/_-]{24})")
+"""Every format that we read has a byte outside that alphabet within its first 24."""
+
+
+class ImageFile(NamedTuple):
+    data: bytes
+    header: Image.Image
+
+
+def open_file(data: bytes, limits: Limits) -> ImageFile:
+    """Check a raw or base64 file against the limits, without decoding its pixels."""
+    text = _BASE64.match(data)
+    size = len(data) * 3 // 4 if text else len(data)
+    if size > limits.max_bytes:
+        raise InvalidInputError(f"the file has {size:,} bytes, over the limit of {limits.max_bytes:,}")
+    if text:
+        try:
+            data = base64.urlsafe_b64decode(data[text.end() :] + b"==")
+        except binascii.Error as error:
+            raise InvalidInputError(f"the file is neither an image nor whole base64: {error}") from error
+    return ImageFile(data, open_image(data, max_pixels=limits.max_pixels))
+
+
+def decode_files(files: Sequence[ImageFile], jpeg: JpegDecoder | None) -> list[Array | InvalidInputError]:
+    """An upright RGB frame for each file, or why there is none. The CPU takes what the GPU leaves."""
+    from_gpu = jpeg.decode(files) if jpeg else [None] * len(files)
+    return [_on_cpu(file) if frame is None else frame for file, frame in zip(files, from_gpu, strict=True)]
+
+
+def _on_cpu(file: ImageFile) -> Array | InvalidInputError:
+    try:
+        return upright_rgb(file.header)
+    except InvalidInputError as error:
+        return InvalidInputError(str(error))  # without the traceback, which holds the pixels

@@ -1,0 +1,86 @@
+"""Batched JPEG decoding on the GPU, by nvJPEG through nvImageCodec."""
+
+import io
+from collections.abc import Sequence
+from typing import Any
+
+from PIL import ExifTags, Image
+
+from boxcar_server.arrays import Array, cupy
+
+_START_OF_SCAN, _END_OF_IMAGE = b"\xff\xda", b"\xff\xd9"
+_THREADS = 4
+
+# By EXIF orientation: whether to swap the axes, and then the steps down and across.
+_TURNS = {
+    2: (False, 1, -1),
+    3: (False, -1, -1),
+    4: (False, -1, 1),
+    5: (True, 1, 1),
+    6: (True, 1, -1),
+    7: (True, -1, -1),
+    8: (True, -1, 1),
+}
+
+
+class JpegDecoder:
+    """Decodes on a stream, so later work there may read the frames without waiting."""
+
+    def __init__(self, stream: Any) -> None:
+        from cuda.pathfinder import load_nvidia_dynamic_lib
+
+        load_nvidia_dynamic_lib("nvjpeg")
+        from nvidia import nvimgcodec as codec
+
+        kinds = (codec.BackendKind.HW_GPU_ONLY, codec.BackendKind.GPU_ONLY, codec.BackendKind.HYBRID_CPU_GPU)
+        self._stream = stream
+        self._decoder = codec.Decoder(
+            device_id=cupy().cuda.Device().id,
+            max_num_cpu_threads=_THREADS,
+            backends=[codec.Backend(kind) for kind in kinds],
+            options=":fancy_upsampling=1",  # interpolates colour as libjpeg does
+        )
+        self._open = codec.CodeStream
+        self._parameters = codec.DecodeParams(apply_exif_orientation=False, color_spec=codec.ColorSpec.SRGB)
+        sample = io.BytesIO()
+        Image.new("RGB", (640, 480)).save(sample, "JPEG")
+        self.decode([(sample.getvalue(), Image.open(sample))])  # the first call sets the decoder up
+
+    def decode(self, files: Sequence[tuple[bytes, Image.Image]]) -> list[Array | None]:
+        """Upright (H, W, 3) views, valid while they are held; None for each file that is left to the CPU."""
+        frames: list[Array | None] = [None] * len(files)
+        streams = {
+            index: stream for index, file in enumerate(files) if (stream := self._accept(*file)) is not None
+        }
+        if not streams:
+            return frames
+        images = self._decoder.decode(
+            list(streams.values()), params=self._parameters, cuda_stream=self._stream.ptr
+        )
+        for index, image in zip(streams, images, strict=True):
+            header = files[index][1]
+            if image is not None and tuple(image.shape) == (header.height, header.width, 3):
+                with self._stream:
+                    frames[index] = _upright(cupy().asarray(image), header)
+        return frames
+
+    def _accept(self, data: bytes, header: Image.Image) -> Any:
+        """nvJPEG would fill in a truncated file without a word, so the last scan must have its end."""
+        if header.format not in ("JPEG", "MPO") or header.mode not in ("RGB", "L"):
+            return None
+        if data.rfind(_END_OF_IMAGE) < data.rfind(_START_OF_SCAN):
+            return None
+        try:
+            stream = self._open(data)
+            return stream if (stream.width, stream.height) == header.size else None
+        except RuntimeError:
+            return None
+
+
+def _upright(frame: Array, header: Image.Image) -> Array:
+    """Only the strides change. The orientation is read by the CPU path's own parser."""
+    turn = _TURNS.get(header.getexif().get(ExifTags.Base.Orientation, 1))
+    if turn is None:
+        return frame
+    swap, down, across = turn
+    return (frame.transpose(1, 0, 2) if swap else frame)[::down, ::across]
