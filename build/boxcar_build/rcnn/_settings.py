@@ -10,7 +10,7 @@ from boxcar import InvalidInputError
 from boxcar_build.imported import Note
 from boxcar_build.rcnn._networks import backbone_network, feature_maps, head_networks, pooled_maps
 from boxcar_build.rcnn._refusals import FAMILY
-from boxcar_server.spec import BACKBONE, BOX_HEAD, MASK_HEAD, Input, Rcnn, Section, Spec
+from boxcar_server.spec import BACKBONE, BOX_HEAD, MASK_HEAD, Input, PyramidLevel, Rcnn, Section, Spec
 
 COCO_LABELS = tuple(FasterRCNN_ResNet50_FPN_Weights.DEFAULT.meta["categories"])
 BACKGROUND = COCO_LABELS[0]
@@ -20,7 +20,7 @@ def describe(module: Any, asked: Spec) -> tuple[Spec, tuple[Note, ...]]:
     canvas, heads = _input(module.transform, asked.input), module.roi_heads
     with torch.no_grad():
         maps = feature_maps(module.backbone, torch.zeros(1, 3, canvas.height, canvas.width))
-    rcnn = _rcnn(module, maps, canvas, asked.rcnn)
+    rcnn = _rcnn(module, maps, canvas)
     pooled = pooled_maps(maps, heads.box_roi_pool)[: len(rcnn.feature_scales)]
     limits = {"max_detections": heads.detections_per_img} | _given(asked.limits)
     networks = {
@@ -73,45 +73,42 @@ def _input(transform: Any, asked: Input) -> Input:
     return canvas
 
 
-def _rcnn(module: Any, maps: dict[str, torch.Tensor], canvas: Input, asked: Rcnn | None) -> Rcnn:
+def _rcnn(module: Any, maps: dict[str, torch.Tensor], canvas: Input) -> Rcnn:
     rpn, pool = module.rpn, module.roi_heads.box_roi_pool
-    settings = {
-        "candidates_per_level": rpn.pre_nms_top_n(),
-        "proposals": rpn.post_nms_top_n(),
-        "proposal_score_threshold": rpn.score_thresh,
-        "proposal_iou_threshold": rpn.nms_thresh,
-        "box_weights": module.roi_heads.box_coder.weights,
-        "sampling_ratio": pool.sampling_ratio,
-        "canonical_size": pool.canonical_scale,
-        "canonical_level": pool.canonical_level,
-    }
-    geometry = {
-        "levels": _levels(maps, rpn.anchor_generator.cell_anchors, canvas),
-        "feature_scales": _feature_scales(pooled_maps(maps, pool), canvas),
-    }
-    return Rcnn.model_validate(settings | (_given(asked) if asked else {}) | geometry)
+    return Rcnn(
+        levels=_levels(maps, rpn.anchor_generator.cell_anchors, canvas),
+        candidates_per_level=rpn.pre_nms_top_n(),
+        proposals=rpn.post_nms_top_n(),
+        proposal_score_threshold=rpn.score_thresh,
+        proposal_iou_threshold=rpn.nms_thresh,
+        box_weights=module.roi_heads.box_coder.weights,
+        feature_scales=_feature_scales(pooled_maps(maps, pool), canvas),
+        sampling_ratio=pool.sampling_ratio,
+        canonical_size=pool.canonical_scale,
+        canonical_level=pool.canonical_level,
+    )
 
 
 def _levels(
     maps: dict[str, torch.Tensor], anchors: list[torch.Tensor], canvas: Input
-) -> list[dict[str, Any]]:
+) -> tuple[PyramidLevel, ...]:
     if len(maps) != len(anchors):
         raise InvalidInputError(
             f"the backbone gives {len(maps)} feature maps, but the anchor generator has {len(anchors)} levels"
         )
     sizes = [features.shape[-2:] for features in maps.values()]
-    return [
-        {
-            "height": height,
-            "width": width,
-            "stride_yx": (canvas.height // height, canvas.width // width),
-            "anchors_xyxy": cell.tolist(),
-        }
+    return tuple(
+        PyramidLevel(
+            height=height,
+            width=width,
+            stride_yx=(canvas.height // height, canvas.width // width),
+            anchors_xyxy=tuple(map(tuple, cell.tolist())),
+        )
         for (height, width), cell in zip(sizes, anchors, strict=True)
-    ]
+    )
 
 
-def _feature_scales(pooled: list[torch.Tensor], canvas: Input) -> list[float]:
+def _feature_scales(pooled: list[torch.Tensor], canvas: Input) -> tuple[float, ...]:
     """torchvision's level rule has one level an octave, so it skips a last map that repeats a stride."""
     octaves = [round(math.log2(canvas.height / features.shape[-2])) for features in pooled]
     reached = list(range(octaves[0], octaves[-1] + 1)) if octaves else []
@@ -120,7 +117,7 @@ def _feature_scales(pooled: list[torch.Tensor], canvas: Input) -> list[float]:
             "box_roi_pool.featmap_names must name maps of the backbone whose strides double from one to "
             f"the next, got the strides {[2**octave for octave in octaves]}"
         )
-    return [2.0**-octave for octave in reached]
+    return tuple(2.0**-octave for octave in reached)
 
 
 def _labels(classes: int, asked: tuple[str, ...]) -> tuple[tuple[str, ...], Note]:
