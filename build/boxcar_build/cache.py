@@ -27,6 +27,14 @@ def digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
+def file_digest(path: Path) -> str:
+    state = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            state.update(block)
+    return state.hexdigest()
+
+
 def key_of(*parts: object) -> str:
     """One key for values that JSON can hold."""
     return digest(json.dumps(parts).encode())
@@ -34,7 +42,7 @@ def key_of(*parts: object) -> str:
 
 def code_digest(files: Iterable[Path]) -> str:
     """Part of a key, so that an entry does not outlive the code that made it."""
-    return key_of(*(digest(file.read_bytes()) for file in sorted(files)))
+    return key_of(*map(file_digest, sorted(files)))
 
 
 def load(key: str) -> bytes | None:

@@ -1,32 +1,106 @@
-"""The graphs to serve: imported from the model, from the cache, or from the repository that holds them."""
+"""The graphs to serve: from the repository that holds them, from the cache, or imported from the model.
 
+The importers are loaded only when they must run: loading them takes longer than a cached build.
+"""
+
+import importlib.metadata
+import json
 from dataclasses import dataclass
+from pathlib import Path
 
+import boxcar_server
+from boxcar_build import cache
+from boxcar_build.progress import working
 from boxcar_build.request import Request
 from boxcar_server.spec import Spec
+
+_LIBRARIES = ("onnx", "onnxruntime", "torchvision")
 
 
 @dataclass(frozen=True)
 class Graphs:
     spec: Spec
     serialized: dict[str, bytes]
+    """By network."""
     notes: list[tuple[str, str]]
 
 
 def graphs_of(request: Request) -> Graphs:
-    return _import(request)
+    asked = request.asked
+    if request.stored and not _local_files(asked):  # a model file that is still there may have been retrained
+        stored = {name: (request.stored / f"{name}.onnx").read_bytes() for name in asked.networks}
+        return Graphs(asked, stored, [("read", f"the graphs in {request.stored}")])
+    asked = Spec.model_validate(asked.model_dump(exclude_unset=True, exclude={"networks", "rcnn"}))
+    if request.module is not None:
+        return _import(asked, request.module)
+    key = _key(asked)
+    with cache.locked(key):
+        return _load(key) or _store(key, _import(asked, None))
 
 
-def _import(request: Request) -> Graphs:
-    """The importers are loaded only here: they take longer to load than a cached build takes to run."""
-    asked = Spec.model_validate(request.asked.model_dump(exclude_unset=True, exclude={"networks", "rcnn"}))
-    if request.module is None:
+def _import(asked: Spec, module: object) -> Graphs:
+    with working(f"importing {asked.source or type(module).__name__}"):
         from boxcar_build.importing import import_model
-
-        imported = import_model(asked)
-    else:
         from boxcar_build.rcnn import import_module
 
-        imported = import_module(request.module, asked)
+        imported = import_model(asked) if module is None else import_module(module, asked)
     serialized = {name: graph.SerializeToString() for name, graph in imported.graphs.items()}
     return Graphs(imported.spec, serialized, [(note.kind, note.text) for note in imported.notes])
+
+
+def _load(key: str) -> Graphs | None:
+    entry = cache.load(key)
+    if entry is None:
+        return None
+    spec, digests, notes = json.loads(entry)
+    found = {name: graph for name, digest in digests.items() if (graph := cache.load(digest))}
+    return Graphs(Spec.model_validate(spec), found, notes) if len(found) == len(digests) else None
+
+
+def _store(key: str, graphs: Graphs) -> Graphs:
+    digests = {name: cache.digest(graph) for name, graph in graphs.serialized.items()}
+    for name, graph in graphs.serialized.items():
+        cache.store(digests[name], graph)
+    cache.store(key, json.dumps([graphs.spec.model_dump(mode="json"), digests, graphs.notes]).encode())
+    return graphs
+
+
+def _key(asked: Spec) -> str:
+    packages = Path(__file__).parent, Path(boxcar_server.__file__).parent
+    installed = (found for name in _LIBRARIES for found in importlib.metadata.distributions(name=name))
+    return cache.key_of(
+        "import",
+        asked.model_dump(mode="json", exclude_unset=True),
+        _model_digests(asked),
+        cache.code_digest(file for package in packages for file in package.rglob("*.py")),
+        [library.version for library in installed],
+    )
+
+
+def _local_files(spec: Spec) -> list[Path]:
+    paths = (Path(name).expanduser() for name in (spec.source, spec.weights) if name)
+    return [path for path in paths if path.is_file()]
+
+
+def _model_digests(asked: Spec) -> list[str]:
+    if asked.source.startswith("hf://"):
+        from boxcar_build.importing.sources import locate
+
+        return _onnx_digests(locate(asked.source))
+    if asked.weights:
+        return [cache.file_digest(file) for file in _local_files(asked)]
+    return [digest for file in _local_files(asked) for digest in _onnx_digests(file)]
+
+
+def _onnx_digests(path: Path) -> list[str]:
+    """Of the file and of its external weights, whose names are cached too."""
+    digest = cache.file_digest(path)
+    key = cache.key_of("external files", digest)
+    names = cache.load(key)
+    if names is None:
+        from boxcar_build.importing.loading import external_files
+
+        names = json.dumps(sorted(map(str, external_files(path)))).encode()
+        cache.store(key, names)
+    files = [path.parent / name for name in json.loads(names)]
+    return [digest, *(cache.file_digest(file) for file in files if file.is_file())]

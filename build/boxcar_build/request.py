@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from boxcar import InvalidInputError
-from boxcar_build.repository import network_folder
+from boxcar_build.repository import VERSION, network_folder, owner_of
+from boxcar_server.layout import SPEC_FILE
 from boxcar_server.spec import Spec
 from boxcar_server.spec_file import parse_spec, read_spec
 
@@ -38,7 +39,7 @@ def _from_spec_file(path: Path, keys: Mapping[str, Any]) -> Request:
     if written.networks and ("device" in keys or "backend" in keys):
         base |= {"device": "auto", "backend": "auto"}  # a build settled the two together
     asked = parse_spec(_merge(base, keys))
-    stored = _stored_graphs(path, written) if _graph_keys(written) == _graph_keys(asked) else None
+    stored = _stored_graphs(path.resolve().parent, asked)
     if not asked.source and not stored:
         raise InvalidInputError(f"{path} names no model: add a line such as `source: model.onnx`")
     return Request(asked, stored=stored)
@@ -52,11 +53,18 @@ def _merge(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
     return merged
 
 
-def _graph_keys(spec: Spec) -> tuple[object, ...]:
-    return spec.source, spec.weights, spec.family
+def _stored_graphs(folder: Path, asked: Spec) -> Path | None:
+    """The spec may have been edited since, so go by the copy that the steps were given."""
+    copies = folder.parent.glob(f"*/{VERSION}/{SPEC_FILE}") if owner_of(folder) == folder.name else ()
+    copy = next((file for file in copies if owner_of(file.parents[1]) == folder.name), None)
+    if copy is None or _graph_keys(built := read_spec(copy)) != _graph_keys(asked):
+        return None
+    graphs = network_folder(folder.parent, built)
+    return graphs if all((graphs / f"{network}.onnx").is_file() for network in built.networks) else None
 
 
-def _stored_graphs(path: Path, written: Spec) -> Path | None:
-    repository = path.resolve().parent.parent
-    folders = {network_folder(repository, written)} if written.networks else set()
-    return next((folder for folder in folders if folder.is_dir()), None)
+def _graph_keys(spec: Spec) -> list[object]:
+    """What the importer saw or checked when it made the graphs."""
+    keys = [spec.source, spec.weights, spec.family, spec.head, spec.rcnn, spec.networks, len(spec.labels)]
+    sizes = [spec.limits.max_detections, spec.mask_size, spec.topology] if spec.rcnn else []
+    return [*keys, spec.input.height, spec.input.width, *sizes]

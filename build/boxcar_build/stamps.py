@@ -51,7 +51,7 @@ def staleness(folder: Path, network: str, spec: Spec) -> str | None:
         recorded = Stamp.model_validate_json((folder / f"{network}{SUFFIX}").read_bytes())
     except (FileNotFoundError, ValidationError):
         return "the plan has no record of what built it"
-    wanted = wanted_stamp(spec, cache.digest(graph.read_bytes()) if graph.is_file() else recorded.graph)
+    wanted = wanted_stamp(spec, cache.file_digest(graph) if graph.is_file() else recorded.graph)
     changes = [
         f"{label} {getattr(recorded, field)}, but here it is {getattr(wanted, field)}"
         for field, label in _NAMED_FIELDS.items()
@@ -61,7 +61,7 @@ def staleness(folder: Path, network: str, spec: Spec) -> str | None:
         return "the plan was built " + "; and ".join(changes)
     if recorded.graph != wanted.graph:
         return "the plan was built from another graph"
-    if recorded.plan != cache.digest(plan.read_bytes()):
+    if recorded.plan != cache.file_digest(plan):
         return "the plan is damaged"
     return None
 

@@ -67,7 +67,8 @@ def _step(ensemble: Model, step: Any, model: Model) -> Iterator[Finding]:
             yield Finding("error", ensemble.name, text, f"correct the key in {side}_map")
     for tensor in model.config.input:
         if not tensor.optional and tensor.name not in step.input_map:
-            text = f"{model.name} needs the input {tensor.name}, and is given {', '.join(sorted(step.input_map))}"
+            given = ", ".join(sorted(step.input_map))
+            text = f"{model.name} needs the input {tensor.name}, and is given {given}"
             yield Finding("error", ensemble.name, text, "add it to input_map")
 
 
@@ -85,7 +86,7 @@ def _wires(ensemble: Model, sources: list[End], sinks: list[End]) -> Iterator[Fi
             yield Finding("error", ensemble.name, text, "give both ends one data_type")
         elif not source.port.fits(sink.port):
             text = f"{source} is {source.port.axes}, but is wired to {sink}, which is {sink.port.axes}"
-            cure = "give both ends one shape. A [B] tensor is served as [B,1] by dims: [1], reshape: { shape: [] }"
+            cure = "give both ends one shape. To serve [B] as [B,1], set dims: [1], reshape: { shape: [] }"
             yield Finding("error", ensemble.name, text, cure)
     for name in sorted(set(ensemble.inputs) - {sink.tensor for sink in sinks}):
         yield Finding("error", ensemble.name, f"no step reads its input {name}", "map it, or remove it")
@@ -103,7 +104,7 @@ def _pool(ensemble: Model, sources: list[End]) -> Iterator[Finding]:
             "warning",
             ensemble.name,
             f"two batches of {batch} in flight take {mebibytes(needed)} of the CUDA pool, which by default "
-            f"is {mebibytes(DEFAULT_POOL_BYTES)}. When it is full, a Python step's outputs can be lost silently",
+            f"is {mebibytes(DEFAULT_POOL_BYTES)}. Past that, a Python step's outputs can be lost",
             f"start Triton with --cuda-memory-pool-byte-size=0:{2 * needed} or more, and bound the queues",
         )
 

@@ -31,7 +31,7 @@ def check_backend(model: Model) -> Iterator[Finding]:
         yield Finding(
             "warning",
             model.name,
-            f"it needs the {model.backend} backend, and {triton} here has {', '.join(sorted(triton.backends))}",
+            f"it needs the {model.backend} backend, and {triton} has {', '.join(sorted(triton.backends))}",
             "serve it from NVIDIA's Triton image",
         )
 
