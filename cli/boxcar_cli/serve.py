@@ -8,6 +8,8 @@ from typing import Annotated
 
 import typer
 
+from boxcar._remote.address import KEY_VARIABLE
+
 
 def command(
     source: Annotated[
@@ -43,11 +45,9 @@ def command(
 ) -> None:
     """Serve on Triton until Ctrl-C or SIGTERM."""
     from boxcar_build import serve
-    from boxcar_build.serving.access import KEY_VARIABLE
 
-    verbose = any(flag.startswith("--log-") for flag in triton_flags or ())
-    logging.basicConfig(format="%(message)s")
-    logging.getLogger("boxcar.serve").setLevel(logging.INFO if verbose else logging.WARNING)
+    if any(flag.startswith("--log-") for flag in triton_flags or ()):
+        logging.getLogger("boxcar_build.serving").setLevel(logging.DEBUG)
     key = api_key_file.read_text("utf-8-sig", "replace") if api_key_file else os.environ.get(KEY_VARIABLE)
     serving = serve(
         source,

@@ -8,9 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from boxcar import InvalidInputError
+from boxcar._remote.address import KEY_HEADER
 
-KEY_HEADER = "boxcar-key"
-KEY_VARIABLE = "BOXCAR_API_KEY"
 _CLOSED_HEADER = "boxcar-endpoint-closed"
 
 ADMIN_GROUPS = {
@@ -60,7 +59,7 @@ def plan_access(*, loopback: bool, opened: Collection[str], api_key: str | None,
             raise InvalidInputError(f"cannot open {name!r}; choose from {', '.join(ADMIN_GROUPS)}")
     if api_key is not None and not re.fullmatch(r"[!-~]{1,512}", api_key):
         raise InvalidInputError(
-            "the API key must be 1 to 512 ASCII characters without spaces. Make one with: openssl rand -hex 32"
+            "the API key must be 1 to 512 ASCII characters without spaces, as from: openssl rand -hex 32"
         )
     closed = () if loopback else tuple(name for name in ADMIN_GROUPS if name not in opened)
     return Access(closed, _tls_files(tls.absolute()) if tls else None, api_key)

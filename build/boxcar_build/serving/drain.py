@@ -20,13 +20,16 @@ def drain(process: TritonProcess, endpoints: Endpoints, timeout_s: float) -> Non
     connection open until the steps fall quiet, for at most half of the time.
     """
     start = time.monotonic()
-    with contextlib.closing(_connection(endpoints, endpoints.http)) as held:
-        with contextlib.suppress(OSError, http.client.HTTPException):
+    held = _connection(endpoints, endpoints.http)
+    with contextlib.closing(held), contextlib.suppress(OSError, http.client.HTTPException):
+        try:
             held.request("GET", "/v2/health/live")
             held.getresponse().read()
+        finally:
             process.terminate()
-            while not _is_quiet(process, endpoints) and time.monotonic() < start + timeout_s / 2:
-                pass
+        while time.monotonic() < start + timeout_s / 2:
+            if _is_quiet(process, endpoints):
+                break
     process.wait(start + timeout_s - time.monotonic())
 
 

@@ -6,17 +6,19 @@ import tempfile
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
-from boxcar import InvalidInputError
+from boxcar import BoxcarError, InvalidInputError
+from boxcar._remote.address import KEY_VARIABLE
 from boxcar_build.building import build
 from boxcar_build.cache import cache_dir
 from boxcar_build.plans import refresh_plans
 from boxcar_build.repository import CONFIG_FILE, detectors_in, owner_of
-from boxcar_build.serving.access import KEY_VARIABLE, plan_access
+from boxcar_build.serving.access import plan_access
 from boxcar_build.serving.endpoints import reserve
 from boxcar_build.serving.flags import check_extra_flags, tuning_flags
 from boxcar_build.serving.process import finally_run
 from boxcar_build.serving.server import Launch, Server
 from boxcar_build.serving.triton import Triton, find_triton
+from boxcar_server.spec import Spec
 
 
 @contextlib.contextmanager
@@ -35,7 +37,7 @@ def serve(
 ) -> Iterator[Server]:
     """Run Triton for the length of the block, on any model repository or on a model built for the occasion.
 
-    The repository is only read. Port 0 asks for a free port. Leaving the block gives accepted requests
+    The repository may be read-only. Port 0 asks for a free port. Leaving the block gives accepted requests
     up to `drain_s` to finish. The other options are those of `boxcar serve`.
     """
     triton = find_triton()
@@ -48,8 +50,10 @@ def serve(
         access = plan_access(loopback=loopback, opened=open_endpoints, api_key=api_key, tls=tls)
         scratch = Path(tempfile.mkdtemp(prefix="boxcar-"))
         stack.enter_context(finally_run('rm -rf "$1"', scratch))
-        repository = _servable(repository_or_model, scratch)
-        specs = detectors_in(repository)
+        source = _repository_of(repository_or_model, scratch)
+        specs = detectors_in(source)
+        _check_backends(triton, specs)
+        repository = _with_fresh_plans(source, scratch)
         alone = all(map(owner_of, _model_folders(repository)))
         command = [
             str(triton.binary),
@@ -68,9 +72,8 @@ def serve(
         yield server
 
 
-def _servable(source: str | os.PathLike[str], scratch: Path) -> Path:
-    """A repository with fresh plans. Its path is a link of ours, as Triton hands it to a shell unquoted."""
-    folder = Path(source).absolute()
+def _repository_of(source: str | os.PathLike[str], scratch: Path) -> Path:
+    folder = Path(source).expanduser().absolute()
     if not folder.is_dir():
         folder = scratch / "built"
         build(source, folder)
@@ -80,6 +83,20 @@ def _servable(source: str | os.PathLike[str], scratch: Path) -> Path:
         raise InvalidInputError(
             f"{source} holds no models. Write some with: boxcar build MODEL --out {source}"
         )
+    return folder
+
+
+def _check_backends(triton: Triton, specs: Sequence[Spec]) -> None:
+    for spec in specs:
+        if spec.backend == "tensorrt_plan" and "tensorrt" not in triton.backends:
+            raise BoxcarError(
+                f"{spec.name} is built for Triton's TensorRT backend, which this {triton} lacks. "
+                "Serve it in NVIDIA's image, or build it again with --backend python."
+            )
+
+
+def _with_fresh_plans(folder: Path, scratch: Path) -> Path:
+    """The path is a link of ours, since Triton hands it to a shell unquoted."""
     (scratch / "fresh").mkdir()
     link = scratch / "models"
     link.symlink_to(refresh_plans(folder, scratch / "fresh"))
@@ -94,5 +111,4 @@ def _environment(triton: Triton) -> dict[str, str]:
     environment = triton.environment()
     environment.pop(KEY_VARIABLE, None)
     environment.setdefault("CUPY_CACHE_DIR", str(cache_dir() / "cupy"))
-    environment["PYTHONDONTWRITEBYTECODE"] = "1"  # it would write beside each model.py
     return environment

@@ -17,6 +17,7 @@ _STICKY_CUDA_ERROR = re.compile(
     r"|unspecified launch failure|device-side assert|uncorrectable ECC)"
 )
 _BAD_FLAG = re.compile(r"/tritonserver: (.*option.*)")
+_IMPORT_CURE = ". Install it in a virtual environment: models see neither PYTHONPATH nor --user packages."
 _STUB_FAILURE = re.compile(r"error while loading shared libraries.*|Fatal Python error.*")
 
 
@@ -66,7 +67,8 @@ def cause(lines: Sequence[str]) -> str:
     errors = [_message(line) for line in lines if line.startswith("E") and _PREFIX.match(line)]
     for error in errors:
         if failure := _LOAD_FAILURE.match(error):
-            return f"model {failure[1]} did not load: {failure[2]}"
+            cure = _IMPORT_CURE if failure[2].startswith("ModuleNotFoundError") else ""
+            return f"model {failure[1]} did not load: {failure[2]}{cure}"
     errors = [error for error in errors if not _NO_GPU.search(error)]
     syntax = [line.partition("] ")[2] for line in lines if line.startswith("[libprotobuf ERROR")]
     if errors:

@@ -20,7 +20,7 @@ from boxcar_server.spec import Spec
 START_TIMEOUT_S = 1800
 _WATCH_INTERVAL_S = 0.2
 
-logger = logging.getLogger("boxcar.serve")
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Launch:
 
 
 class Server:
-    """What `serve` yields. Triton's log is passed on to the logger "boxcar.serve" once it is ready.
+    """What `serve` yields. Once it is ready, Triton's warnings go to the `boxcar_build` logger.
 
     When a model process dies, Triton goes on reporting itself ready while requests to that model
     hang. So it is replaced at once, on the same ports; health checks fail until the new one is up.
@@ -122,7 +122,7 @@ class Server:
     def _check(self) -> None:
         ending, lines = self._process.ending(), self._log.new_lines()
         for line in lines:
-            logger.log(logging.INFO if log.is_info(line) else logging.WARNING, "%s", line)
+            logger.log(logging.DEBUG if log.is_info(line) else logging.WARNING, "%s", line)
         if ending:
             raise BoxcarError(f"Triton {ending}")
         if any(map(log.is_sticky_cuda_error, lines)):
