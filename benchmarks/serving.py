@@ -1,0 +1,202 @@
+"""Serving speed, each figure against a peer that is measured in the same run.
+
+    python benchmarks/serving.py --json serving.json --plot serving.png
+    python benchmarks/serving.py --rows fused --models yolov8n --fused-instances 2 --max-batch 16
+
+A raw request holds frames of one size, so every row uses the photos of the folder's most common size.
+Masks are computed and fetched wherever the model has them.
+"""
+
+import argparse
+import dataclasses
+import functools
+import os
+import time
+from pathlib import Path
+
+import numpy as np
+import peers
+from report import DATA, MODELS, Report, Row
+from serving_rig import Rig, gpu_mib_by_process
+
+from boxcar_build.bench.counters import server_times, step_times
+from boxcar_build.bench.load import Load, boxcar_client
+from boxcar_server.layout import batch_buckets
+
+BARE = "bare engine under a CUDA graph"
+
+
+def in_process(rig, model):
+    cost = rig.local(model).cost(rig.options.batch)
+    measure = f"Fused, in process, GPU frames to host results, batch {cost.batch}"
+    details = {"stage_ms": cost.stage_ms}
+    return Row(measure, model, BARE, cost.detector_ms, cost.engine_ms, at_most=1.2, details=details)
+
+
+def saturated(rig, model, *, topology, transport="shm", at_least=None):
+    """The peer runs full batches, whatever the server manages to form."""
+    options, cuda = rig.options, transport == "cuda_shm"
+    shape = {"form": "gpu", "processes": options.cuda_processes} if cuda else {}
+    rate, details = ours(rig, model, topology, transport, options.batch, options.concurrency, **shape)
+    bare = options.max_batch / rig.local(model).engine_ms(options.max_batch) * 1000
+    measure = (
+        f"{topology.capitalize()} through Triton, {'CUDA' if cuda else 'system'} shared memory, saturated"
+    )
+    against = f"bare engine at batch {options.max_batch}"
+    return Row(measure, model, against, rate.frames_per_s, bare, "frames/s", at_least, details=details)
+
+
+def one_frame(rig, model):
+    rate, details = ours(rig, model, "fused", "shm", 1, 1)
+    server = rig.server(model, peers.NOTHING)
+    connect = functools.partial(peers.nothing_client, server.grpc_url, rig.photos.pixels[0].shape)
+    floor, spent = rig.measure(server, Load(connect, 1, 1))
+    engine_ms = rig.local(model).engine_ms(1)
+    details["peer"] = {"engine_ms": engine_ms, **as_dict(floor, step_times(spent, peers.NOTHING))}
+    measure = "One frame, one client, fused, system shared memory"
+    against = "bare engine + a Triton model that does nothing"
+    return Row(measure, model, against, rate.p50_ms, engine_ms + floor.p50_ms, at_most=1.25, details=details)
+
+
+def jpeg_files(rig, model):
+    """The peer has the same processes and senders, and the better of two request sizes."""
+    options, server = rig.options, rig.server(model, peers.RAW_HEAD)
+    connect = functools.partial(peers.usual_client, server.grpc_url, rig.spec(model))
+    rate, details = ours(rig, model, "fused", "raw", options.batch, options.concurrency, form="files")
+    usual = []
+    for batch in sorted({1, options.batch}):
+        peer, spent = rig.measure(server, Load(connect, batch, options.concurrency, "files"))
+        details[f"peer, {batch} a request"] = as_dict(peer, step_times(spent, peers.RAW_HEAD))
+        usual.append(peer.frames_per_s)
+    details["boxes that both find"] = check_same_boxes(rig, model, connect)
+    measure, against = "JPEG files over gRPC, fused, saturated", "client decodes, sends FP32 and runs NMS"
+    return Row(measure, model, against, rate.frames_per_s, max(usual), "frames/s", 8, details=details)
+
+
+def ours(rig, model, topology, transport, batch, concurrency, **shape):
+    server = rig.server(model, topology)
+    connect = functools.partial(
+        boxcar_client, server.grpc_url, transport=transport, max_in_flight=concurrency
+    )
+    rate, spent = rig.measure(server, Load(connect, batch, concurrency, **shape))
+    times = dataclasses.asdict(server_times(spent, rig.spec(model, topology).name))
+    return rate, {"client": dataclasses.asdict(rate), **times.pop("steps"), "in our code": times}
+
+
+def as_dict(rate, times):
+    return dataclasses.asdict(rate) | dataclasses.asdict(times)
+
+
+def check_same_boxes(rig, model, connect_peer):
+    """A peer that does another job is no peer. Decoders and FP16 differ enough to move a few boxes."""
+    files = rig.photos.files[: rig.options.batch]
+    with boxcar_client(rig.server(model, "fused").grpc_url) as send, connect_peer() as send_peer:
+        pairs = [(own.boxes_xyxy, peer[0]) for own, peer in zip(send(files), send_peer(files), strict=True)]
+    same = sum(int((np.abs(own[:, None] - peer).max(axis=2) < 4).any(axis=1).sum()) for own, peer in pairs)
+    total = sum(max(len(own), len(peer)) for own, peer in pairs)
+    if same < 0.7 * total:
+        raise RuntimeError(f"the usual set-up finds only {same} of the same {total} boxes")
+    return f"{same} of {total}"
+
+
+def memory(rig, model):
+    return {kind: gpu_mib_by_process(rig.server(model, kind)) for kind in ("fused", "ensemble")}
+
+
+def sweep(rig, model):
+    detector = rig.local(model, "sweep")
+    return [dataclasses.asdict(detector.cost(batch)) for batch in batch_buckets(rig.options.sweep_to)]
+
+
+# In the order that they run: what measures each, and the servers that it needs.
+ROWS = {
+    "in-process": (in_process, ()),
+    "fused": (functools.partial(saturated, topology="fused", at_least=0.85), ("fused",)),
+    "ensemble": (functools.partial(saturated, topology="ensemble", at_least=0.6), ("ensemble",)),
+    "one-frame": (one_frame, ("fused", peers.NOTHING)),
+    "memory": (memory, ("fused", "ensemble")),
+    "jpeg": (jpeg_files, ("fused", peers.RAW_HEAD)),
+    "sweep": (sweep, ()),
+    "cuda-shm": (functools.partial(saturated, topology="fused", transport="cuda_shm"), ("fused",)),
+}
+GPU_ONLY = ("memory", "cuda-shm")
+FACTS = {"memory": "GPU MiB by process", "sweep": "cost by batch"}
+
+
+def parse_options():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add, processes = parser.add_argument, max(1, len(os.sched_getaffinity(0)) // 2)
+    add("--rows", nargs="+", choices=ROWS, default=list(ROWS))
+    add("--models", nargs="+", default=MODELS, help="YOLOv8-like: names in the model folder, or .onnx files")
+    add("--model-folder", type=Path, default=DATA / "models")
+    add("--photos", type=Path, default=DATA / "coco" / "images")
+    add("--device", choices=["gpu", "cpu"], default="gpu", help="cpu only tries the benchmark itself")
+    add("--size", type=int, default=640)
+    add("--max-batch", type=int, default=8, help="of the served engines")
+    add("--batch", type=int, help="frames in a request; by default the max batch")
+    add("--sweep-to", type=int, default=64, help="the max batch of the sweep's own engine")
+    add("--fused-instances", type=int)
+    add("--ensemble-instances", type=int)
+    add("--queue-delay-us", type=int)
+    add("--processes", type=int, default=processes, help="of clients")
+    add(
+        "--cuda-processes",
+        type=int,
+        default=2,
+        help="of clients with GPU frames: each takes turns on the GPU",
+    )
+    add("--concurrency", type=int, default=2 * processes, help="requests in flight")
+    add("--seconds", type=float, default=1.2, help="for one measurement")
+    add("--prepare", action="store_true", help="only build, which fills the engine cache")
+    add("--json", type=Path, metavar="FILE")
+    add("--plot", type=Path, metavar="FILE")
+    options = parser.parse_args()
+    options.batch = options.batch or options.max_batch
+    options.rows = [row for row in options.rows if options.device == "gpu" or row not in GPU_ONLY]
+    return options
+
+
+def start(rig, report):
+    options = rig.options
+    servers = {kind for row in options.rows for kind in ROWS[row][1]}
+    builds = {"sweep" if row == "sweep" else "fused" for row in options.rows} | (servers & {"ensemble"})
+    for model in options.models:
+        for kind in builds:
+            rig.start_build(model, kind)
+        for kind in () if options.prepare else servers:
+            rig.start_server(model, kind)
+    if servers and not options.prepare:
+        _ = rig.generator
+    for model in options.models:
+        for kind in builds:
+            with report.attempt(f"preparing {model}, {kind}"):
+                (rig.spec if options.prepare or kind == "ensemble" else rig.local)(model, kind)
+    rig.settle()
+
+
+def main():
+    options, started = parse_options(), time.monotonic()
+    report = Report(options.json)
+    with Rig(options) as rig:
+        height, width, _ = rig.photos.pixels[0].shape
+        report.note("photos", f"{len(rig.photos.files)} JPEGs of {width}x{height}")
+        report.note("options", {name: str(value) for name, value in vars(options).items()})
+        start(rig, report)
+        report.note("seconds to start", time.monotonic() - started)
+        for row in () if options.prepare else options.rows:
+            for model in options.models:
+                with report.attempt(f"{row}, {model}"):
+                    result = ROWS[row][0](rig, model)
+                    report.note(f"{FACTS[row]}, {model}", result) if row in FACTS else report.add(result)
+    report.note("seconds in all", time.monotonic() - started)
+    if options.plot and not options.prepare:
+        from serving_plot import plot
+
+        plot(report.rows, report.facts, options.plot)
+    report.exit()
+
+
+if __name__ == "__main__":
+    main()

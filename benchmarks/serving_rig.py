@@ -1,0 +1,131 @@
+"""The builds, servers and load processes that serving.py's rows share."""
+
+import collections
+import contextlib
+import functools
+import subprocess
+import tempfile
+from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
+
+import peers
+import psutil
+from PIL import Image
+
+from boxcar._images import decode_image
+from boxcar_build import build, serve
+from boxcar_build.bench.counters import read_counters
+from boxcar_build.bench.load import LoadGenerator, Photos
+from boxcar_build.bench.local import LocalDetector
+from boxcar_build.repository import network_folder
+
+
+def photos_of_one_size(folder):
+    """The JPEGs that have the folder's most common size."""
+    by_size = collections.defaultdict(list)
+    for path in sorted(folder.glob("*.jpg")):
+        with Image.open(path) as photo:
+            by_size[photo.size].append(path)
+    if not by_size:
+        raise SystemExit(f"{folder} holds no .jpg photos")
+    files = [path.read_bytes() for path in max(by_size.values(), key=len)]
+    return Photos([decode_image(file) for file in files], files)
+
+
+class Rig(contextlib.ExitStack):
+    """Each part is made once, in the background. One that fails spoils only the rows that ask for it.
+
+    A build is "fused", "ensemble" or "sweep". A server is one of the first two, or one of the peers.
+    """
+
+    def __init__(self, options):
+        super().__init__()
+        self.options, self.photos = options, photos_of_one_size(options.photos)
+        self._folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
+        self._running = self.enter_context(contextlib.ExitStack())
+        self._threads = self.enter_context(ThreadPoolExecutor(64))
+        self._builds, self._servers, self._locals = {}, {}, {}
+
+    def start_build(self, model, kind):
+        if (model, kind) not in self._builds:
+            self._builds[model, kind] = self._threads.submit(self._build, model, kind)
+
+    def start_server(self, model, kind):
+        if (key := _server_key(model, kind)) not in self._servers:
+            self._servers[key] = self._threads.submit(self._serve, *key)
+
+    def settle(self):
+        """Nothing may still be starting while something is timed."""
+        wait([*self._builds.values(), *self._servers.values()])
+
+    def spec(self, model, kind="fused"):
+        return self._builds[model, kind].result()
+
+    def server(self, model, kind):
+        return self._servers[_server_key(model, kind)].result()
+
+    def local(self, model, kind="fused"):
+        if (model, kind) not in self._locals:
+            spec, repository = self.spec(model, kind), self._repository(model, kind)
+            seconds = self.options.seconds / (8 if kind == "sweep" else 4)
+            self._locals[model, kind] = LocalDetector(spec, repository, self.photos, seconds=seconds)
+        return self._locals[model, kind]
+
+    @functools.cached_property
+    def generator(self):
+        generator = LoadGenerator(self.photos, processes=self.options.processes)
+        return self._running.enter_context(contextlib.closing(generator))
+
+    def measure(self, server, load):
+        """The rate, and what the load added to the server's counters."""
+        before, pid = read_counters(server.metrics_url), server.pid
+        rate = self.generator.measure(load, seconds=self.options.seconds)
+        if server.pid != pid:
+            raise RuntimeError("a model process died, and Triton was restarted")
+        return rate, read_counters(server.metrics_url, after_load=True) - before
+
+    def _repository(self, model, kind):
+        return self._folder / f"{Path(model).stem}-{kind}"
+
+    def _build(self, model, kind):
+        options = self.options
+        instances = options.ensemble_instances if kind == "ensemble" else options.fused_instances
+        serving = {"instances": instances, "queue_delay_us": options.queue_delay_us}
+        return build(
+            model if model.endswith(".onnx") else options.model_folder / f"{model}.onnx",
+            self._repository(model, kind),
+            topology="ensemble" if kind == "ensemble" else "fused",
+            device=options.device,
+            input={"height": options.size, "width": options.size},
+            limits={"max_batch": options.sweep_to if kind == "sweep" else options.max_batch},
+            serving={key: value for key, value in serving.items() if value is not None},
+        )
+
+    def _serve(self, model, kind):
+        repository, flags = self._repository(model, kind), peers.TRITON_FLAGS
+        if kind == peers.NOTHING:
+            peers.write_nothing(repository)
+        elif kind == peers.RAW_HEAD:
+            spec = self.spec(model)
+            peers.write_raw_head(repository, spec, network_folder(self._repository(model, "fused"), spec))
+        else:
+            self.spec(model, kind)
+            flags = ()
+        return self._running.enter_context(serve(repository, triton_flags=flags))
+
+
+def _server_key(model, kind):
+    return "any" if kind == peers.NOTHING else model, kind
+
+
+def gpu_mib_by_process(server):
+    """As the driver counts it, CUDA context included: Triton itself, and each instance of each step."""
+    query = ["nvidia-smi", "--query-compute-apps=pid,used_memory", "--format=csv,noheader,nounits"]
+    lines = subprocess.run(query, capture_output=True, text=True, check=True).stdout.splitlines()
+    used = dict(map(int, line.split(",")) for line in lines)
+    found = {"tritonserver": [used[server.pid]]}
+    for child in psutil.Process(server.pid).children(recursive=True):
+        if child.pid in used:
+            model_file = next(word for word in child.cmdline() if word.endswith("model.py"))
+            found.setdefault(Path(model_file).parents[1].name, []).append(used[child.pid])
+    return found

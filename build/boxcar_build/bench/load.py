@@ -1,0 +1,179 @@
+"""Closed-loop load from several processes, since one interpreter cannot saturate a GPU."""
+
+import contextlib
+import itertools
+import multiprocessing
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from boxcar import BoxcarError, Client
+from boxcar_server.arrays import Array, cupy
+
+WARM_UP_S = 0.2
+
+Form = Literal["pixels", "files", "gpu"]
+Send = Callable[[list[Any]], object]
+Span = tuple[float, float]
+"""Start and end in `time.monotonic`, which all of a machine's processes share."""
+
+
+class Photos(NamedTuple):
+    pixels: Sequence[Array]
+    """Of one size, as one raw request holds."""
+    files: Sequence[bytes]
+
+    def as_form(self, form: Form) -> Sequence[Any]:
+        if form != "gpu":
+            return self.files if form == "files" else self.pixels
+        frames = [cupy().asarray(frame) for frame in self.pixels]
+        cupy().cuda.get_current_stream().synchronize()  # they will be read on other streams
+        return frames
+
+
+@dataclass(frozen=True)
+class Load:
+    connect: Callable[[], contextlib.AbstractContextManager[Send]]
+    """Pickled, and called once in each process. Its threads share the function that it gives."""
+    batch: int
+    concurrency: int
+    """Requests in flight. Each is followed by the next as soon as it is answered."""
+    form: Form = "pixels"
+    processes: int | None = None
+    """The most to use."""
+
+
+@dataclass(frozen=True)
+class Rate:
+    frames_per_s: float
+    p50_ms: float
+    p99_ms: float
+    requests: int
+
+
+@contextlib.contextmanager
+def boxcar_client(url: str, **client_options: Any) -> Iterator[Send]:
+    with Client(url, **client_options) as client:
+        yield client.detect_batch
+
+
+def batches_of(frames: Sequence[Any], batch: int, *, first: int = 0) -> Iterator[list[Any]]:
+    """Round and round the frames."""
+    for start in itertools.count(first, batch):
+        yield [frames[index % len(frames)] for index in range(start, start + batch)]
+
+
+def rate_of(requests: Sequence[Span], window: Span, *, batch: int) -> Rate:
+    """A request that crosses an edge of the window counts for the part of it that lies inside."""
+    spans = np.array(requests)
+    inside_s, latencies_s = np.diff(spans.clip(*window))[:, 0], np.diff(spans)[:, 0]
+    seen = inside_s > 0
+    frames = batch * float((inside_s[seen] / latencies_s[seen]).sum())
+    p50_ms, p99_ms = np.percentile(latencies_s[seen] * 1000, [50, 99]).tolist()
+    return Rate(frames / (window[1] - window[0]), p50_ms, p99_ms, int(seen.sum()))
+
+
+class LoadGenerator:
+    """Its processes live from one measurement to the next, until it is closed."""
+
+    def __init__(self, photos: Photos, *, processes: int) -> None:
+        context = multiprocessing.get_context("spawn")  # neither gRPC nor CUDA survives a fork
+        self._pipes, self._processes = [], []
+        for _ in range(processes):
+            ours, theirs = context.Pipe()
+            process = context.Process(target=_work, args=(theirs,), daemon=True)
+            process.start()
+            theirs.close()
+            self._pipes.append(ours)
+            self._processes.append(process)
+        for pipe in self._pipes:
+            pipe.send(photos)
+
+    def measure(self, load: Load, *, seconds: float) -> Rate:
+        """The window opens once every sender has had an answer, and the load has run a little longer."""
+        pipes = self._pipes[: min(load.concurrency, load.processes or load.concurrency)]
+        for index, pipe in enumerate(pipes):
+            pipe.send((load, range(index, load.concurrency, len(pipes))))
+        running = all(_replies(pipes))
+        time.sleep(WARM_UP_S * running)
+        opened = time.monotonic()
+        time.sleep(seconds * running)
+        window = opened, time.monotonic()
+        for pipe in pipes:
+            pipe.send("stop")
+        outcomes = _replies(pipes)
+        for outcome in outcomes:
+            if isinstance(outcome, Exception):
+                raise outcome
+        return rate_of([span for spans in outcomes for span in spans], window, batch=load.batch)
+
+    def close(self) -> None:
+        for pipe in self._pipes:
+            pipe.close()
+        for process in self._processes:
+            process.join(timeout=5)  # time to give its shared memory back to the server
+            process.kill()
+
+
+def _replies(pipes: Sequence[Connection]) -> list[Any]:
+    try:
+        return [pipe.recv() for pipe in pipes]
+    except (EOFError, ConnectionError) as error:
+        raise BoxcarError("a load process died; if memory ran out, lower the concurrency") from error
+
+
+def _work(pipe: Connection) -> None:
+    """For each load: say whether it runs, wait for the word to stop, and send the spans or the error."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends us, by closing the pipe
+    with contextlib.suppress(EOFError, ConnectionError):
+        photos = pipe.recv()
+        while True:
+            load, senders = pipe.recv()
+            pipe.send(_outcome(pipe, photos, load, senders))
+
+
+def _outcome(pipe: Connection, photos: Photos, load: Load, senders: range) -> list[Span] | Exception:
+    told = False
+    try:
+        with load.connect() as send, _sending(send, photos.as_form(load.form), load.batch, senders) as spans:
+            told = True
+            pipe.send(True)
+            pipe.recv()
+    except Exception as error:
+        if not told:
+            pipe.send(False)
+            pipe.recv()
+        return (
+            error if isinstance(error, BoxcarError) else RuntimeError(repr(error))
+        )  # not all can be pickled
+    return spans
+
+
+@contextlib.contextmanager
+def _sending(send: Send, frames: Sequence[Any], batch: int, senders: range) -> Iterator[list[Span]]:
+    spans: list[Span] = []
+    stop = threading.Event()
+
+    def keep_sending(batches: Iterator[list[Any]]) -> None:
+        while not stop.is_set():
+            request, started = next(batches), time.monotonic()
+            send(request)
+            spans.append((started, time.monotonic()))
+
+    feeds = [batches_of(frames, batch, first=sender * batch) for sender in senders]
+    with ThreadPoolExecutor(len(feeds)) as threads:
+        list(threads.map(send, map(next, feeds)))
+        loops = [threads.submit(keep_sending, feed) for feed in feeds]
+        try:
+            yield spans
+        finally:
+            stop.set()
+    for loop in loops:
+        loop.result()
