@@ -1,7 +1,10 @@
 """Making a graph take any number of frames, and proving that it does."""
 
+import functools
+
 import numpy as np
 import onnx
+from numpy.typing import NDArray
 from onnx import numpy_helper
 
 from boxcar._errors import InvalidInputError
@@ -41,7 +44,8 @@ def make_batched(
     notes.append(
         Note(
             "warning",
-            "the graph could not be rewritten to batch, so it runs a frame at a time. Export it with a dynamic batch for more speed",
+            "the graph could not be rewritten to batch, so it runs a frame at a time. "
+            "Export it with a dynamic batch for more speed",
         )
     )
     return folded, False
@@ -52,10 +56,22 @@ def _agrees(model: onnx.ModelProto, frames: Frames, expected: dict[str, Frames])
         outputs = run(model, frames)
     except RunError:
         return False
+    # Rounding differs with the batch size, and lets a top-k order near ties differently.
+    share = 0.95 if any(node.op_type == "TopK" for node in model.graph.node) else 1
     return all(
-        outputs[name].shape == values.shape and np.allclose(outputs[name], values, rtol=1e-3, atol=1e-4)
+        outputs[name].shape == values.shape and _close(outputs[name], values).mean() >= share
         for name, values in expected.items()
     )
+
+
+def _close(values: Frames, expected: Frames) -> NDArray[np.bool_]:
+    """Within a thousandth of the largest value in each one's row or column, whichever is less.
+
+    So the pixels of boxes do not hide an error in the scores beside them.
+    """
+    peaks = (np.abs(expected).max(axis=axis, keepdims=True) for axis in range(1, expected.ndim))
+    close: NDArray[np.bool_] = np.abs(values - expected) <= 1e-3 * functools.reduce(np.minimum, peaks) + 1e-5
+    return close
 
 
 def _free_batch_axis(folded: onnx.ModelProto, shapes: Shapes, batch: int) -> onnx.ModelProto:

@@ -48,6 +48,8 @@ def fold(model: onnx.ModelProto, batches: Sequence[Frames]) -> tuple[onnx.ModelP
     for node in folded.graph.node:
         if node.op_type == "Reshape" and node.output[0] in live:
             _fix_target(folded, node, [each.shapes[node.output[0]] for each in traces])
+        elif node.op_type == "Concat":  # empty padding, which would pin the batch
+            node.input[:] = [name for name in node.input if np.size(constants.get(name, 1))] or node.input
     return pruned(folded, output_names(model)), traces[0].shapes
 
 

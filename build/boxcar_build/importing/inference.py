@@ -32,10 +32,10 @@ def infer_spec(
         "head": spec.head.model_dump(mode="json", exclude=set(settled["head"]), exclude_none=True),
     }
     if assumed["input"]:
-        notes.append(Note("assumed", f"{_as_yaml(assumed['input'])} (`input` in boxcar.yaml)"))
+        notes.append(Note("assumed", f"{as_yaml(assumed['input'])} (each is also a flag)"))
     if assumed["head"]:
         notes.append(
-            Note("assumed", f"{_as_yaml(assumed['head'])}, from a test frame (`head` in boxcar.yaml)")
+            Note("assumed", f"{as_yaml(assumed['head'])}, from a test frame (`head` in boxcar.yaml)")
         )
     return spec
 
@@ -49,5 +49,5 @@ def _layered(*layers: Mapping[str, Any]) -> dict[str, Any]:
     return keys
 
 
-def _as_yaml(keys: Mapping[str, Any]) -> str:
+def as_yaml(keys: Mapping[str, Any]) -> str:
     return ", ".join(f"{key}: {str(value).lower()}" for key, value in keys.items())

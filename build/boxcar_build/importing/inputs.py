@@ -42,13 +42,13 @@ def fix_input(
     keys: dict[str, Any] = _size(dims[2], dims[3], asked, metadata, notes)
     if is_bytes:  # the graph casts and normalises for itself
         keys |= {"mean": (0, 0, 0), "std": (1, 1, 1)}
-    shape = ["batch", 3, keys["height"], keys["width"]]
+    shape: list[str | int] = ["batch", 3, keys["height"], keys["width"]]
     image.CopyFrom(helper.make_tensor_value_info(PIXELS, TensorProto.FLOAT, shape))
     for value in [value for value in model.graph.input if value.name in FILLED_WITH_ONES]:
         notes.append(Note("changed", f"the input {value.name} to a constant"))
         _fill_with_ones(model, value)
     sort_nodes(model)
-    return ImageInput(dims[0], keys)
+    return ImageInput(dims[0] or _unrolled_batch(model, metadata), keys)
 
 
 def check_single_input(model: onnx.ModelProto) -> None:
@@ -56,6 +56,12 @@ def check_single_input(model: onnx.ModelProto) -> None:
         raise InvalidInputError(
             f"It also takes {', '.join(others)}. Export it with the picture as its only input."
         )
+
+
+def _unrolled_batch(model: onnx.ModelProto, metadata: Mapping[str, str]) -> int | None:
+    """Ultralytics pads a dynamic batch to the size it was exported at, and gives each frame its own NMS."""
+    count = sum(node.op_type == "NonMaxSuppression" for node in model.graph.node)
+    return count if count > 1 and count == literal(metadata, "batch") else None
 
 
 def _dims(value: onnx.ValueInfoProto) -> list[int | None]:
@@ -92,12 +98,8 @@ def _size(
         case _:
             size = {"height": asked.height, "width": asked.width} | fixed
             if len(given | fixed) < 2:
-                notes.append(
-                    Note(
-                        "assumed",
-                        f"a height of {size['height']} and a width of {size['width']}, which the file leaves open (--size)",
-                    )
-                )
+                shown = f"{size['height']}x{size['width']}"
+                notes.append(Note("assumed", f"a size of {shown}, which the file leaves open (--size)"))
     return size
 
 

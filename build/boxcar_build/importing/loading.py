@@ -18,7 +18,7 @@ PYTORCH = (
 )
 ENGINE = "a TensorRT engine, which cannot be edited. Give the ONNX file that it was built from"
 SIGNATURES = {
-    rb"version https://git-lfs": "a Git LFS pointer, not the model itself. Run `git lfs pull` to fetch the ONNX file",
+    rb"version https://git-lfs": "a Git LFS pointer, not the model. Run `git lfs pull` to fetch it",
     rb"PK\x03\x04.*(data\.pkl|constants\.pkl)|\x80[\x02-\x05]": PYTORCH,
     rb"PK\x03\x04|\x1f\x8b": "an archive. Unpack it and give the ONNX file inside",
     rb"[fp]trt|.{4}\{.*\}[fp]trt": ENGINE,

@@ -6,6 +6,7 @@ from boxcar._errors import InvalidInputError
 from boxcar_build.imported import Note
 from boxcar_build.importing.surgery import Cut
 from boxcar_server.families import FAMILIES, decoded, family_named
+from boxcar_server.families.evidence import are_scores
 from boxcar_server.families.family import Family, Match, Sample
 
 
@@ -23,6 +24,8 @@ def recognise(sample: Sample, asked_family: str | None, notes: list[Note]) -> tu
 
 def recognise_cut(sample: Sample, cut: Cut, asked_family: str | None) -> tuple[Family, Match]:
     """The cut settles how the head is read. A family that the user names gives its pre-processing."""
+    if not (cut.keys["head"].get("activation") or are_scores(sample.outputs[cut.roles["scores"]], sample)):
+        raise InvalidInputError("Its NMS takes scores outside 0..1. Set `head.activation` in a boxcar.yaml.")
     family, match = FAMILIES[cut.family], decoded.describe(sample, cut.roles)
     if asked_family in (None, cut.family):
         return family, match
@@ -48,7 +51,7 @@ def _choose(sample: Sample, asked_family: str | None) -> tuple[Family, Match]:
     likely = [name for name, match in matches.items() if match.likely]
     if len(likely) != 1:
         raise InvalidInputError(
-            f"Its outputs, {seen}, do not show its family. Say which it is:{_listed(likely or list(matches))}"
+            f"Its outputs, {seen}, do not settle its family. Name it:{_listed(likely or list(matches))}"
         )
     return FAMILIES[likely[0]], matches[likely[0]]
 

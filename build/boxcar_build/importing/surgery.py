@@ -1,4 +1,4 @@
-"""Finding the boxes and scores that a graph's own post-processing starts from, so that it can be cut there."""
+"""Finding the boxes and scores that a graph's own post-processing starts from, to cut it there."""
 
 import math
 from dataclasses import dataclass
@@ -9,14 +9,9 @@ import onnx
 
 from boxcar_build.imported import Note
 from boxcar_build.importing.dataflow import Dataflow, UntraceableError
-from boxcar_build.importing.graph import (
-    SHAPE_READERS,
-    add_node,
-    attributes_of,
-    downstream,
-    output_names,
-    upstream,
-)
+from boxcar_build.importing.extras import masks_or_keypoints
+from boxcar_build.importing.graph import add_node, attributes_of, output_names, upstream
+from boxcar_build.importing.inference import as_yaml
 from boxcar_build.importing.nms_settings import ONNX_NMS, PLUGINS, nms_settings
 from boxcar_build.importing.running import Frames
 
@@ -40,19 +35,9 @@ def cut_tail(model: onnx.ModelProto, frames: Frames, notes: list[Note]) -> Cut |
     ]
     if operators:
         cut, name = _cut_nms(Dataflow(model, frames), operators), operators[0].op_type
-        settings = {
-            key: value
-            for section in ("defaults", "limits", "head")
-            for key, value in cut.keys[section].items()
-        }
         notes.append(Note("changed", f"cut the graph before {name}, keeping its {', '.join(cut.roles)}"))
-        notes.append(
-            Note(
-                "read",
-                f"from {name}: "
-                + ", ".join(f"{key}: {str(value).lower()}" for key, value in settings.items()),
-            )
-        )
+        settings = cut.keys["defaults"] | cut.keys["limits"] | cut.keys["head"]
+        notes.append(Note("read", f"from {name}: {as_yaml(settings)}"))
         return cut
     if sorted(output_names(model)) == ["boxes", "labels", "scores"] and "orig_target_sizes" in used:
         notes.append(Note("changed", "cut the graph before its top-k, as RT-DETR and D-FINE export it"))
@@ -67,8 +52,9 @@ def _cut_nms(flow: Dataflow, operators: list[onnx.NodeProto]) -> Cut:
     if any(_scores_behind(flow, other.input[1])[0] != scores for other in operators[1:]):
         raise UntraceableError(f"its {len(operators)} NMS operators work on different scores")
     boxes, rows = flow.boxes_behind(nms.input[0], scores)
+    _check_all_classes_kept(flow, scores)
     kept = {"boxes": boxes, "scores": scores} | ({"objectness": objectness} if objectness else {})
-    kept |= _gathered_later(flow, scores, rows, set(kept.values()))
+    kept |= masks_or_keypoints(flow, scores, rows, set(kept.values()))
     reduced = objectness is not None or any(
         _takes_best_class(flow, name) for name in flow.lineage(nms.input[1])
     )
@@ -96,48 +82,19 @@ def _origin(flow: Dataflow, name: str) -> str:
     return origin
 
 
+def _check_all_classes_kept(flow: Dataflow, scores: str) -> None:
+    """Where the tail picks a class from more scores than were found, the trail ended too early."""
+    found = math.prod(flow.shapes[scores])
+    pickers = (node for node in flow.model.graph.node if node.op_type == "ArgMax")
+    if any(math.prod(flow.shapes.get(node.input[0], ())) > found for node in pickers):
+        raise UntraceableError("it changes each box's best score in a way that Boxcar cannot follow")
+
+
 def _takes_best_class(flow: Dataflow, name: str) -> bool:
     node = flow.producers.get(name)
     if node and node.op_type == "TopK":
         return bool(flow.constant(node.input[1]) == 1) if len(node.input) > 1 else False
     return node is not None and node.op_type == "ReduceMax"
-
-
-def _gathered_later(flow: Dataflow, scores: str, rows: int, taken: set[str]) -> dict[str, str]:
-    """Prototypes and their coefficients, or keypoints: what the tail reads besides boxes and scores."""
-    model = flow.model
-    tail = downstream(model, [scores], stop_at=SHAPE_READERS)
-    read = [name for node in model.graph.node if tail.intersection(node.input) for name in node.input]
-    shapes = {
-        name: flow.shapes[name]
-        for name in read + output_names(model)
-        if name in flow.shapes and name not in tail
-    }
-    maps = [
-        each
-        for name in shapes
-        for each in _unflattened(flow, name)
-        if len(flow.shapes[each]) == 4 and rows not in flow.shapes[each]
-    ]
-    origins = [origin for name in shapes if (origin := flow.origin(name)) and origin not in taken]
-    widths = {math.prod(shape) // rows: name for name in origins if rows in (shape := flow.frame_shape(name))}
-    if maps:
-        channels = flow.shapes[maps[0]][1]
-        if channels not in widths:
-            raise UntraceableError("no mask coefficients were found beside its prototypes")
-        return {"coefficients": widths[channels], "prototypes": maps[0]}
-    return {"keypoints": name for width, name in widths.items() if width % 3 == 0 and width}
-
-
-def _unflattened(flow: Dataflow, name: str) -> list[str]:
-    """The lineage of a tensor, and of the one that it was reshaped from."""
-    lineage = list(flow.lineage(name))
-    node = flow.producers.get(lineage[-1])
-    return [
-        each
-        for each in [*lineage, *(node.input[:1] if node and node.op_type == "Reshape" else [])]
-        if each in flow.shapes
-    ]
 
 
 def _decode_with_anchors(flow: Dataflow, offsets: str, plugin: onnx.NodeProto) -> str:

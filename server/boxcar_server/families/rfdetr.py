@@ -10,8 +10,11 @@ def match(sample: Sample) -> Match | None:
     if (found := find_queries(sample)) is None:
         return None
     roles, logits = found
+    columns, head = logits.shape[1], {**QUERIES, "activation": "sigmoid"}
+    if sample.classes == columns - 1:  # fine-tuning leaves a spare column at the end
+        head["background"] = columns - 1
     named_by_its_exporter = roles == {"boxes": "dets", "scores": "labels"}
-    return Match(roles, logits.shape[1], named_by_its_exporter, head={**QUERIES, "activation": "sigmoid"})
+    return Match(roles, columns, named_by_its_exporter, head)
 
 
 FAMILY = Family(

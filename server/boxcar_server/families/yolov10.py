@@ -29,7 +29,8 @@ def match(sample: Sample) -> Match | None:
     head: dict[str, Any] = {**layout, "box_format": "xyxy", "suppress": dense, "keypoints": points or None}
     if sample.metadata.get("head") == "RTDETRDecoder":
         return Match(rows.roles, None, head={**head, "box_format": "cxcywh"}, input={"resize": "stretch"})
-    return Match(rows.roles, None, likely=layout["box_format"] != "cxcywh", head=head)
+    likely = sample.metadata.get("end2end") == "True" or layout["box_format"] != "cxcywh"
+    return Match(rows.roles, None, likely, head)
 
 
 def read(outputs: Mapping[str, Array], spec: Spec) -> Head:
