@@ -91,9 +91,8 @@ def _open(path: Path, stack: contextlib.ExitStack) -> TextIO:
 
 
 def _print(result: Result) -> None:
-    print(
-        f"{typer.format_filename(result.source)} frame {result.frame}: {tally(Counter(result.detections.labels))}"
-    )
+    found = tally(Counter(result.detections.labels))
+    print(f"{typer.format_filename(result.source)} frame {result.frame}: {found}")
 
 
 def _run(stream: Stream, writers: Sequence[AbstractContextManager[Write]], dashboard: Dashboard) -> None:

@@ -15,8 +15,8 @@ Picture: TypeAlias = NDArray[np.uint8] | Image.Image | bytes | str | os.PathLike
 
 
 def pixels_of(picture: Picture) -> NDArray[np.uint8]:
-    if isinstance(picture, np.ndarray):
-        return picture
     if isinstance(picture, Image.Image):
         return upright_rgb(picture)
-    return decode_image(picture if isinstance(picture, bytes) else Path(picture).read_bytes())
+    if isinstance(picture, str | os.PathLike):
+        picture = Path(picture).read_bytes()
+    return decode_image(picture) if isinstance(picture, bytes) else np.asarray(picture)

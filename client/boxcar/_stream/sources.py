@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal, TypeAlias
 
-import numpy as np
 from PIL import Image
 
 from boxcar._errors import InvalidInputError
@@ -108,7 +107,7 @@ def _expand(given: Any) -> Iterator[Source]:
 
 
 def _is_frame(item: object) -> bool:
-    return isinstance(item, bytes | Image.Image) or (isinstance(item, np.ndarray) and item.ndim < 4)
+    return isinstance(item, bytes | Image.Image) or 0 < getattr(item, "ndim", 0) < 4
 
 
 def _from_text(text: str, listed_in: Path | None = None) -> list[Source]:

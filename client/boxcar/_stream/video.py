@@ -47,14 +47,15 @@ class Video:
 
     def __iter__(self) -> Iterator[tuple[float, NDArray[np.uint8]]]:
         """Each frame with its time since the first. Decoding and conversion release the GIL."""
-        converter, first_s, time_s = VideoReformatter(), None, -1 / self.frame_rate
+        converter, tick_s = VideoReformatter(), float(self._stream.time_base or 0)
+        in_stored_order = self._container.format.name == "avi"  # it has no presentation times
+        time_s, last_tick = -1 / self.frame_rate, None
         for frame in self._decoded():
-            if frame.time is not None and first_s is None:
-                first_s = frame.time
-            stamped_s = -np.inf if frame.time is None or first_s is None else frame.time - first_s
-            time_s = stamped_s if stamped_s > time_s else time_s + 1 / self.frame_rate
+            tick = frame.dts if in_stored_order else frame.pts
+            step_s = 0 if tick is None or last_tick is None else (tick - last_tick) * tick_s
+            time_s, last_tick = time_s + (step_s if step_s > 0 else 1 / self.frame_rate), tick
             pixels = converter.reformat(frame, format="rgb24", threads=1).to_ndarray()
-            yield time_s, _upright(pixels, frame.rotation)
+            yield round(time_s, 6), _upright(pixels, frame.rotation)
 
     @property
     def incomplete(self) -> bool:
@@ -74,11 +75,9 @@ class Video:
             if self.live:
                 raise
             self._damaged = True
-        flush = av.Packet()
-        flush.time_base = self._stream.time_base
-        yield from self._decode(flush)
+        yield from self._decode(None)
 
-    def _decode(self, packet: "av.Packet[av.VideoStream]") -> list[av.VideoFrame]:
+    def _decode(self, packet: "av.Packet[av.VideoStream] | None") -> list[av.VideoFrame]:
         try:
             return self._stream.codec_context.decode(packet)
         except av.FFmpegError:
@@ -98,8 +97,12 @@ def _open(target: Path | str | int) -> InputContainer:
 
 
 def _has_an_end(container: InputContainer) -> bool:
-    """A recording says how long it is, or at least how large. A playlist's size says nothing."""
-    return bool(container.duration) or (container.size > 0 and container.format.name not in ("hls", "dash"))
+    """A recording says how large it is, or how long."""
+    kind = container.format.name
+    if (container.size or 0) > 0 and kind not in ("hls", "dash", "mpjpeg"):  # those sizes say nothing
+        return True
+    fragmented = "mp4" in kind and not container.streams.video[0].frames  # its duration is one fragment's
+    return bool(container.duration) and not fragmented
 
 
 def _upright(pixels: NDArray[np.uint8], rotation: int) -> NDArray[np.uint8]:

@@ -1,0 +1,114 @@
+"""Files, URLs and cameras, as far as their decoded frames."""
+
+import functools
+import itertools
+import socket
+import threading
+import traceback
+from http.server import SimpleHTTPRequestHandler
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from boxcar import InvalidInputError, Stream
+from support.camera import camera, listening
+from support.video import (
+    RATE,
+    find_nothing,
+    numbered_frame,
+    numbered_video,
+    wait_until,
+    write_video,
+)
+
+stream_of = functools.partial(Stream, find_nothing, batch_size=4)
+
+
+def noise(count):
+    return np.random.default_rng(0).integers(0, 256, (count, 48, 64, 3), np.uint8)
+
+
+@pytest.mark.parametrize("suffix", ["mp4", "mkv", "avi", "ts", "flv", "h264"])
+def test_a_whole_file_gives_every_frame_and_no_warning(tmp_path, caplog, suffix):
+    results = list(stream_of(numbered_video(tmp_path / f"12:30 whole.{suffix}", 30)))
+    assert [result.frame for result in results] == list(range(30))
+    assert [result.time_s for result in results] == pytest.approx(np.arange(30) / RATE, abs=1e-3)
+    for result in results:
+        assert np.abs(result.image.astype(int) - numbered_frame(result.frame)).mean() < 1
+    assert not caplog.records
+
+
+@pytest.mark.parametrize(
+    ("suffix", "options"), [("mp4", {"movflags": "faststart"}), ("mkv", {}), ("avi", {})]
+)
+def test_a_truncated_video_gives_the_frames_it_has_and_a_warning(tmp_path, caplog, suffix, options):
+    path = write_video(tmp_path / f"cut.{suffix}", noise(60), options=options)
+    whole = [result.image for result in stream_of(path)]
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    images = [result.image for result in stream_of(path)]
+    assert 26 <= len(images) <= 31
+    assert np.array_equal(images[:24], whole[:24])
+    assert f"{path}: the video is truncated or damaged; {len(images)} " in caplog.text
+
+
+def test_a_video_cut_before_its_index_says_so(tmp_path):
+    path = write_video(tmp_path / "cut.mp4", noise(10))
+    path.write_bytes(path.read_bytes()[:9000])
+    with pytest.raises(InvalidInputError, match=r"cut\.mp4: .*cut off before its index"):
+        list(stream_of(path))
+
+
+def test_more_videos_than_are_open_at_once(tmp_path):
+    results = list(stream_of([numbered_video(tmp_path / "a.mp4", 3)] * 20))
+    assert len({(result.source, result.frame) for result in results}) == len(results) == 60
+
+
+def test_files_over_http_end_and_drop_nothing(tmp_path):
+    numbered_video(tmp_path / "a.mp4", 40, options={"movflags": "faststart"})
+    Image.fromarray(numbered_frame(5)).save(tmp_path / "b.png")
+    with listening(functools.partial(SimpleHTTPRequestHandler, directory=tmp_path)) as address:
+        assert [result.frame for result in stream_of(f"http://{address}/a.mp4")] == list(range(40))
+        (picture,) = stream_of(f"http://{address}/b.png")
+        assert np.array_equal(picture.image, numbered_frame(5))
+        with pytest.raises(InvalidInputError, match="404") as refusal:
+            list(stream_of(f"http://admin:hunter2@{address}/live"))
+    assert "hunter2" not in "".join(traceback.format_exception(refusal.value.with_traceback(None)))
+
+
+@pytest.mark.parametrize("muxer", ["rtsp", "flv", "mpegts", "ismv"])
+def test_a_live_stream_is_cut_and_resumes(caplog, muxer):
+    with camera(muxer) as live, stream_of(live.url) as stream:
+        (stats,) = stream.stats.values()
+        results = list(itertools.islice(stream, 5))
+        live.on.clear()
+        wait_until(lambda: stats.state == "reconnecting")
+        read_before = stats.read
+        live.on.set()
+        while results[-1].frame < read_before + 5:
+            results.append(next(stream))
+    assert stats.live
+    assert stats.reconnects == 1
+    assert all(np.diff([result.frame for result in results]) > 0)
+    assert all(np.diff([result.time_s for result in results]) > 0)
+    assert "reconnecting" in caplog.text
+    assert "hunter2" not in caplog.text + results[0].source
+
+
+def test_dead_and_silent_cameras_stall_no_other_source(tmp_path):
+    with socket.socket() as dead, socket.create_server(("127.0.0.1", 0)) as silent:
+        dead.bind(("127.0.0.1", 0))
+        sources = {
+            name: f"rtsp://127.0.0.1:{end.getsockname()[1]}/1"
+            for name, end in [("dead", dead), ("silent", silent)]
+        }
+        with stream_of({**sources, "file": numbered_video(tmp_path / "a.mp4", 30)}) as stream:
+            assert [next(stream).frame for _ in range(30)] == list(range(30))
+            wait_until(lambda: stream.stats["dead"].state == "reconnecting")
+            threading.Timer(0.05, stream.close).start()
+            assert list(stream) == []
+
+
+def test_a_missing_webcam_is_an_error():
+    with pytest.raises(InvalidInputError, match="webcam987: cannot be opened"):
+        list(stream_of(987))

@@ -1,0 +1,60 @@
+"""Videos that show the toy model's patches."""
+
+import time
+from concurrent.futures import Future
+
+import av
+import numpy as np
+
+from boxcar import Detections
+from support.toy import toy_frame
+
+RATE = 25
+LIVE_CODING = {"tune": "zerolatency", "g": "10"}
+
+
+def numbered_frame(number, class_id=0):
+    """One patch, in the cell that its number names."""
+    return toy_frame((*divmod(number % 64, 8), class_id, 1.0), scale=2)
+
+
+def number_seen(detections):
+    column, row = (detections.boxes_xyxy[0].reshape(2, 2).mean(axis=0) // 16).astype(int)
+    return row * 8 + column
+
+
+def write_video(target, frames, *, rotation=0, muxer=None, options=None):
+    with av.open(target, "w", muxer, options) as container:
+        stream = container.add_stream("libx264", RATE, {"crf": "10", **(LIVE_CODING if muxer else {})})
+        stream.set_display_rotation(rotation)
+        for number, pixels in enumerate(frames):
+            if number == 0:
+                stream.height, stream.width = pixels.shape[:2]
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24")))
+        container.mux(stream.encode(None))
+    return target
+
+
+def numbered_video(path, count, class_id=0, **options):
+    return write_video(path, (numbered_frame(number, class_id) for number in range(count)), **options)
+
+
+def read_video(path):
+    with av.open(path) as container:
+        return [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
+
+
+def find_nothing(frames):
+    """Stands in for `Client.submit` where a test is about the stream alone."""
+    empty = np.empty(0, np.float32)
+    columns = {"scores": empty, "class_ids": empty.astype(np.int32), "labels": empty.astype(object)}
+    future = Future()
+    future.set_result([Detections(boxes_xyxy=empty.reshape(0, 4), size_hw=(1, 1), **columns) for _ in frames])
+    return future
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
