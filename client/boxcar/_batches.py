@@ -51,7 +51,7 @@ class Batch:
         """`given` is all of the call's frames, as the caller passed them."""
         if self.sent_hw and any(size != self.sent_hw for size in sizes_hw):
             outputs = _enlarged(outputs, self.sent_hw, sizes_hw)
-        pictures = [given[at] if isinstance(given[at], _DRAWABLE) else None for at in self.frames]
+        pictures: list[Any] = [given[at] if isinstance(given[at], _DRAWABLE) else None for at in self.frames]
         return dict(zip(self.frames, unpack(outputs, self.info, sizes_hw, pictures), strict=True))
 
 

@@ -85,9 +85,11 @@ def evaluate(
         _check_size(dataset, image, found)
         records += _records(image, found, categories)
         on_image()
-    mask_aps = _average_precisions(dataset.truth, records, "segm", scored) if masks else (None, None)
-    box_aps = _average_precisions(dataset.truth, records, "bbox", scored)
-    return Accuracy(*box_aps, *mask_aps, images=len(dataset.paths), categories=len(scored))
+    box_ap, box_ap50 = _average_precisions(dataset.truth, records, "bbox", scored)
+    mask_ap, mask_ap50 = (
+        _average_precisions(dataset.truth, records, "segm", scored) if masks else (None, None)
+    )
+    return Accuracy(box_ap, box_ap50, mask_ap, mask_ap50, len(dataset.paths), len(scored))
 
 
 def _index(content: Record) -> COCO:
