@@ -140,6 +140,7 @@ def parse_options():
     add("--fused-instances", type=int)
     add("--ensemble-instances", type=int)
     add("--queue-delay-us", type=int)
+    add("--no-queue-policy", action="store_true", help="shows what the queues' bound and timeout cost")
     add("--processes", type=int, default=processes, help="of clients")
     add(
         "--cuda-processes",

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import functools
+import re
 import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -17,7 +18,7 @@ from boxcar_build import build, serve
 from boxcar_build.bench.counters import read_counters
 from boxcar_build.bench.load import LoadGenerator, Photos
 from boxcar_build.bench.local import LocalDetector
-from boxcar_build.repository import network_folder
+from boxcar_build.repository import CONFIG_FILE, network_folder
 
 
 def photos_of_one_size(folder):
@@ -111,11 +112,19 @@ class Rig(contextlib.ExitStack):
         else:
             self.spec(model, kind)
             flags = ()
+            if self.options.no_queue_policy:
+                _drop_queue_policies(repository)
         return self._running.enter_context(serve(repository, triton_flags=flags))
 
 
 def _server_key(model, kind):
     return "any" if kind == peers.NOTHING else model, kind
+
+
+def _drop_queue_policies(repository):
+    """Under any queue policy, Triton's batcher forms no batch ahead of an idle instance."""
+    for config in repository.glob(f"*/{CONFIG_FILE}"):
+        config.write_text(re.sub(r"default_queue_policy \{[^}]*\}", "", config.read_text()))
 
 
 def gpu_mib_by_process(server):
