@@ -44,7 +44,8 @@ def choose_backend(spec: Spec) -> Spec:
     """The spec with `device` and `backend` settled."""
     backend, reason = _backend_and_reason(spec)
     if backend == "onnxruntime":
-        log.info("device: cpu, on onnxruntime in fp32, because %s", reason)
+        precision = "fp32" if spec.precision == "fp16" else spec.precision
+        log.info("device: cpu, on onnxruntime in %s, because %s", precision, reason)
         return spec.model_copy(update={"device": "cpu", "backend": backend})
     log.info("device: gpu, in %s on the %s backend, because %s", spec.precision, backend, reason)
     return spec.model_copy(update={"device": "gpu", "backend": backend})

@@ -11,6 +11,7 @@ from boxcar_build.deepstream import check_deepstream
 from boxcar_build.graphs import Graphs, graphs_of
 from boxcar_build.plans import plan_files, plan_obstacle
 from boxcar_build.publishing import check_folders, publish
+from boxcar_build.quantizing import quantized
 from boxcar_build.repository import folder_names, write_detector
 from boxcar_build.request import read_request
 from boxcar_server.spec import Spec
@@ -33,6 +34,7 @@ def build(model: "str | os.PathLike[str] | Module", out: str | os.PathLike[str],
     graphs = graphs_of(request)
     for kind, text in graphs.notes:
         log.warning("%s", text) if kind == "warning" else log.info("%s: %s", kind, text)
+    graphs = quantized(graphs)
     spec = choose_backend(
         graphs.spec.model_copy(update={"outputs": tuple(dict.fromkeys(graphs.spec.outputs))})
     )

@@ -9,10 +9,16 @@ import onnx
 from boxcar import BoxcarError
 from boxcar_build import cache, hardware
 from boxcar_build.precision import with_precision
+from boxcar_build.quantizing import EIGHT_BIT
 from boxcar_server import tensorrt_api
 from boxcar_server.layout import SPEC_FILE
-from boxcar_server.spec import Precision, Spec
+from boxcar_server.spec import BACKBONE, Precision, Spec
 from boxcar_server.spec_file import read_spec
+
+_NEEDS = {
+    "int8": ". TensorRT-RTX 1.4 has no INT8 convolution: use TensorRT 10 or 11, or build the float model",
+    "fp8": ". FP8 needs a GPU of compute capability 8.9 or more: on others, build the float model",
+}
 
 
 def build_engine(graph: onnx.ModelProto, *, precision: Precision = "fp16", max_batch: int = 1) -> bytes:
@@ -30,12 +36,16 @@ def build_engine(graph: onnx.ModelProto, *, precision: Precision = "fp16", max_b
     config = builder.create_builder_config()
     if precision == "fp32":
         config.clear_flag(trt.BuilderFlag.TF32)
+    if precision == "fp8" and tensorrt_api.is_rtx():  # a default plan must run on Ampere, which has no FP8
+        config.num_compute_capabilities = 1
+        config.set_compute_capability(trt.ComputeCapability.CURRENT, 0)
     _add_batch_profile(builder, network, config, max_batch)
     build = _build_with_rtx if tensorrt_api.is_rtx() else _build_with_timing_cache
     plan = build(builder, network, config)
     if plan is None:
         raise BoxcarError(
             f"TensorRT {trt.__version__} could not build the graph in {precision}, for the reason above"
+            + _NEEDS.get(precision, "")
         )
     return bytes(plan)
 
@@ -94,7 +104,8 @@ def _build_in_folder(folder: Path, network: str) -> None:
     spec = read_spec(folder / SPEC_FILE)
     graph = onnx.load(folder / f"{network}.onnx")
     max_batch = spec.limits.max_batch if spec.networks[network].batches else 1
-    plan = build_engine(graph, precision=spec.precision, max_batch=max_batch)
+    only_backbone = spec.precision in EIGHT_BIT and network != BACKBONE
+    plan = build_engine(graph, precision="fp16" if only_backbone else spec.precision, max_batch=max_batch)
     (folder / f"{network}.plan").write_bytes(plan)
     if tensorrt_api.is_rtx():
         (folder / f"{network}.kernels").write_bytes(_compile_kernels(plan, spec, network))

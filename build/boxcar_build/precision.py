@@ -8,7 +8,7 @@ import onnx
 import onnxruntime
 from onnxruntime.transformers import float16
 
-from boxcar import BoxcarError
+from boxcar_build.quantizing.qdq import for_tensorrt
 from boxcar_server.spec import Precision
 
 
@@ -16,14 +16,14 @@ def with_precision(graph: onnx.ModelProto, precision: Precision) -> onnx.ModelPr
     """The FP32 graph as an engine of this precision needs it, inputs and outputs included."""
     if precision == "fp32":
         return graph
-    if precision != "fp16":
-        raise BoxcarError(f"{precision} needs a graph with Q/DQ nodes: give --precision fp16 or fp32")
-    converted: onnx.ModelProto = float16.convert_float_to_float16(_fold_constants(graph))
+    # onnxruntime would move Q/DQ nodes as it folds. The importer has folded around them.
+    prepared = fold_constants(graph) if precision == "fp16" else for_tensorrt(graph, precision)
+    converted: onnx.ModelProto = float16.convert_float_to_float16(prepared)
     _sort_nodes(converted.graph)
     return converted
 
 
-def _fold_constants(graph: onnx.ModelProto) -> onnx.ModelProto:
+def fold_constants(graph: onnx.ModelProto) -> onnx.ModelProto:
     """Grids and scales are then worked out in FP32, and not from rounded parts."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC

@@ -38,7 +38,9 @@ def wanted_stamp(spec: Spec, graph_digest: str) -> Stamp:
         precision=spec.precision,
         max_batch=spec.limits.max_batch,
         graph=graph_digest,
-        converter=cache.code_digest([package / "engines.py", package / "precision.py"]),
+        converter=cache.code_digest(
+            [package / "engines.py", package / "precision.py", package / "quantizing/qdq.py"]
+        ),
     )
 
 

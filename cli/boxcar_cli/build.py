@@ -29,6 +29,9 @@ def command(
     max_batch: Annotated[int | None, _option("Frames in one request, and in one run of the engine.")] = None,
     max_detections: Annotated[int | None, _option("The most detections in one frame.")] = None,
     precision: Annotated[str | None, _option("Of the engine.", "fp32", "fp16", "int8", "fp8")] = None,
+    calibrate: Annotated[
+        str | None, _option("Pictures or videos that set the scales of int8 or fp8.", metavar="DIR")
+    ] = None,
     topology: Annotated[str | None, _option("Three Triton models, or one.", "ensemble", "fused")] = None,
     device: Annotated[str | None, _option("gpu never falls back.", "auto", "cpu", "gpu")] = None,
     backend: Annotated[
@@ -61,6 +64,7 @@ def command(
         ),
         limits=_given(max_batch=max_batch, max_detections=max_detections),
         precision=precision,
+        calibrate=calibrate,
         topology=topology,
         device=device,
         backend=backend,

@@ -155,6 +155,8 @@ class Spec(Section):
     defaults: Defaults = Defaults()
     limits: Limits = Limits()
     precision: Precision = "fp16"
+    calibrate: str | None = None
+    """Pictures or videos from which int8 or fp8 gets its scales, if the model has no Q/DQ nodes."""
     topology: Topology = "ensemble"
     device: Device = "auto"
     backend: Backend = "auto"

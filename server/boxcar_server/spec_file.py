@@ -31,6 +31,8 @@ def read_spec(path: Path | str) -> Spec:
     for key in ("source", "weights"):
         if isinstance(keys.get(key), str):
             keys[key] = _resolve(keys[key], folder)
+    if keys.get("calibrate") and isinstance(keys["calibrate"], str):
+        keys["calibrate"] = str(folder / Path(keys["calibrate"]).expanduser())
     if isinstance(keys.get("labels"), str):
         keys["labels"] = folder / Path(keys["labels"]).expanduser()
     return parse_spec(keys, place=file.place)

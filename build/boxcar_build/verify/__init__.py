@@ -1,0 +1,1 @@
+"""`boxcar verify`: a served detector beside the model that it was built from, stage by stage."""
