@@ -111,7 +111,7 @@ def measure(pool: Executor, setup: argparse.Namespace, sources: int, processes: 
     report = {
         "sources": sources,
         "processes": processes,
-        "frames_due": due,
+        "frames_due": int(due),
         "dropped_%": 100 * (1 - len(arrived) / due),
         "p50_ms": 1000 * np.percentile(total_s, 50),
         "p99_ms": 1000 * np.percentile(total_s, 99),
@@ -124,7 +124,7 @@ def measure(pool: Executor, setup: argparse.Namespace, sources: int, processes: 
     }
     met = report["dropped_%"] < 100 * MOST_DROPPED and report["p99_ms"] < LONGEST_P99_MS
     verdict = "targets met" if met else f"missed; likely limit: {likely_limit(report)}"
-    print(json.dumps({key: round(float(value), 3) for key, value in report.items()}), verdict, flush=True)
+    print(json.dumps({key: np.round(value, 3).item() for key, value in report.items()}), verdict, flush=True)
     return met
 
 

@@ -1,5 +1,6 @@
 """One opened video file, network stream or webcam, as upright RGB frames."""
 
+import math
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,6 +19,8 @@ TIMEOUT_S = 10.0
 SLACK_S = 0.5
 """How far short of its header's duration a whole file may end."""
 USUAL_FRAME_RATE = 30.0
+LIVE_PIXELS_A_THREAD = 2_500_000
+"""Each further decoding thread holds a frame back, so a live source up to 1080p gets only one."""
 
 _NETWORK_OPTIONS = {"rtsp_flags": "prefer_tcp", "analyzeduration": "1000000", "reconnect": "1"}
 _WEBCAMS = {"linux": ("v4l2", "/dev/video{}"), "darwin": ("avfoundation", "{}:none")}
@@ -37,9 +40,8 @@ class Video:
         self.total_frames = self._stream.frames or None
         self._damaged = False
         self._read_until_s = 0.0
-        # Decoding several frames at once is faster, but holds as many back.
-        self._stream.thread_type = "SLICE" if self.live else "AUTO"
-        self._stream.thread_count = 1 if self.live else 0
+        live_threads = math.ceil(self._stream.width * self._stream.height / LIVE_PIXELS_A_THREAD) or 1
+        self._stream.thread_type, self._stream.thread_count = "AUTO", live_threads if self.live else 0
         self._stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}
 
     def close(self) -> None:
