@@ -2,10 +2,11 @@
 
 import io
 import warnings
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from boxcar._errors import InvalidInputError
 
@@ -14,7 +15,16 @@ MAX_PIXELS = 100_000_000
 PIXEL_CEILING = 178_000_000
 """Pillow refuses larger images whatever our own limit is."""
 
-_DAMAGE = (OSError, SyntaxError, ValueError, EOFError)
+# By EXIF orientation: whether to swap the axes, and then the steps down and across.
+_TURNS = {
+    2: (False, 1, -1),
+    3: (False, -1, -1),
+    4: (False, -1, 1),
+    5: (True, 1, 1),
+    6: (True, 1, -1),
+    7: (True, -1, -1),
+    8: (True, -1, 1),
+}
 
 
 def open_image(data: bytes, *, max_pixels: int = MAX_PIXELS) -> Image.Image:
@@ -29,7 +39,7 @@ def open_image(data: bytes, *, max_pixels: int = MAX_PIXELS) -> Image.Image:
         raise InvalidInputError(f"the image has more pixels than the limit of {max_pixels:,}") from error
     except UnidentifiedImageError as error:
         raise InvalidInputError("not a JPEG, PNG, WebP, BMP, GIF or TIFF file") from error
-    except _DAMAGE as error:
+    except Exception as error:  # Pillow's parsers raise errors of many kinds
         raise InvalidInputError(f"the image file is truncated or damaged: {error}") from error
     check_pixels(image.height, image.width, max_pixels=max_pixels)
     return image
@@ -43,14 +53,25 @@ def check_pixels(height: int, width: int, *, max_pixels: int) -> None:
 def upright_rgb(image: Image.Image) -> NDArray[np.uint8]:
     """Decode to (H, W, 3), turned as its EXIF orientation says. Alpha is dropped."""
     try:
-        image = ImageOps.exif_transpose(image)
+        image.load()
+        header = image
         if image.mode.startswith("I;16"):  # Pillow would clip these at 255, not scale them
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
         if image.mode == "P":
             image = image.convert("RGBA")
-        return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
-    except _DAMAGE as error:
+        pixels = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+        return np.ascontiguousarray(turned_upright(pixels, header))
+    except Exception as error:  # Pillow's parsers raise errors of many kinds
         raise InvalidInputError(f"the image file is truncated or damaged: {error}") from error
+
+
+def turned_upright(pixels: Any, header: Image.Image) -> Any:
+    """A view of a NumPy or CuPy (H, W, 3) array. Damaged EXIF data is no reason to refuse a photo."""
+    try:
+        swap, down, across = _TURNS[header.getexif()[ExifTags.Base.Orientation]]
+    except Exception:
+        return pixels
+    return (pixels.transpose(1, 0, 2) if swap else pixels)[::down, ::across]
 
 
 def decode_image(data: bytes, *, max_pixels: int = MAX_PIXELS) -> NDArray[np.uint8]:

@@ -36,10 +36,11 @@ def nms(candidates: Candidates, table: Array, *, room: int, suppress: bool = Tru
 
 def iou(box: Array, boxes: Array) -> Array:
     """Of xyxy boxes, broadcast against each other. Boxes that share no area have 0."""
-    sides = np.minimum(box[..., 2:], boxes[..., 2:]) - np.maximum(box[..., :2], boxes[..., :2])
-    shared = sides.clip(min=0).prod(axis=-1)
-    areas = [(each[..., 2:] - each[..., :2]).prod(axis=-1) for each in (box, boxes)]
-    return np.divide(shared, areas[0] + areas[1] - shared, out=np.zeros_like(shared), where=shared > 0)
+    (x1, y1, x2, y2), (u1, v1, u2, v2) = np.moveaxis(box, -1, 0), np.moveaxis(boxes, -1, 0)
+    width, height = np.minimum(x2, u2) - np.maximum(x1, u1), np.minimum(y2, v2) - np.maximum(y1, v1)
+    shared = np.maximum(width, 0) * np.maximum(height, 0)
+    union = (x2 - x1) * (y2 - y1) + (u2 - u1) * (v2 - v1) - shared
+    return np.divide(shared, union, out=np.zeros_like(shared), where=shared > 0)
 
 
 def _twin(candidates: Candidates, table: NDArray[np.int32], room: int, suppress: bool) -> Kept:
@@ -56,6 +57,8 @@ def _twin(candidates: Candidates, table: NDArray[np.int32], room: int, suppress:
             kept.counts[image] += 1
             if suppress:
                 rivals = groups[waiting] == groups[best]
-                rivals[rivals] = iou(boxes[best], boxes[waiting[rivals]]) > frame["iou_threshold"]
+                rivals[rivals] = (
+                    iou(boxes[best], boxes.take(waiting[rivals], axis=0)) > frame["iou_threshold"]
+                )
                 waiting = waiting[~rivals]
     return kept

@@ -4,23 +4,13 @@ import io
 from collections.abc import Sequence
 from typing import Any
 
-from PIL import ExifTags, Image
+from PIL import Image
 
+from boxcar._images import turned_upright
 from boxcar_server.arrays import Array, cupy
 
 _START_OF_SCAN, _END_OF_IMAGE = b"\xff\xda", b"\xff\xd9"
 _THREADS = 4
-
-# By EXIF orientation: whether to swap the axes, and then the steps down and across.
-_TURNS = {
-    2: (False, 1, -1),
-    3: (False, -1, -1),
-    4: (False, -1, 1),
-    5: (True, 1, 1),
-    6: (True, 1, -1),
-    7: (True, -1, -1),
-    8: (True, -1, 1),
-}
 
 
 class JpegDecoder:
@@ -61,7 +51,7 @@ class JpegDecoder:
             header = files[index][1]
             if image is not None and tuple(image.shape) == (header.height, header.width, 3):
                 with self._stream:
-                    frames[index] = _upright(cupy().asarray(image), header)
+                    frames[index] = turned_upright(cupy().asarray(image), header)
         return frames
 
     def _accept(self, data: bytes, header: Image.Image) -> Any:
@@ -75,12 +65,3 @@ class JpegDecoder:
             return stream if (stream.width, stream.height) == header.size else None
         except RuntimeError:
             return None
-
-
-def _upright(frame: Array, header: Image.Image) -> Array:
-    """Only the strides change. The orientation is read by the CPU path's own parser."""
-    turn = _TURNS.get(header.getexif().get(ExifTags.Base.Orientation, 1))
-    if turn is None:
-        return frame
-    swap, down, across = turn
-    return (frame.transpose(1, 0, 2) if swap else frame)[::down, ::across]

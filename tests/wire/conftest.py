@@ -1,0 +1,14 @@
+import pytest
+import tritonclient.grpc
+
+
+@pytest.fixture(scope="module", params=["ensemble", "fused"])
+def server(request, served, toy_model):
+    """It waits a while for batch-mates, so that requests sent together run together."""
+    return served(toy_model, topology=request.param, serving={"queue_delay_us": 30_000, "instances": 1})
+
+
+@pytest.fixture
+def stock(server):
+    with tritonclient.grpc.InferenceServerClient(server.grpc_url.removeprefix("grpc://")) as client:
+        yield client
