@@ -1,0 +1,44 @@
+"""Post-processing as YOLO users run it today: PyTorch and torchvision on the GPU, an image at a time."""
+
+import torch
+import torch.nn.functional as F
+import torchvision
+
+CLASS_SHIFT, MOST_CANDIDATES = 7680, 30_000
+
+
+@torch.inference_mode()
+def per_image(head, prototypes, *, classes, score, iou, most=300):
+    """`head` is (B, 4 + classes + P, A). Returns for each image its rows, and its masks on the canvas."""
+    promising = head[:, 4 : 4 + classes].amax(1) > score
+    head = head.transpose(1, 2)
+    centre, half = head[..., :2], head[..., 2:4] / 2
+    head = torch.cat([centre - half, centre + half, head[..., 4:]], 2)
+    results = []
+    for image, rows in enumerate(head):
+        rows = rows[promising[image]].float()
+        scores, labels = rows[:, 4 : 4 + classes].max(1, keepdim=True)
+        rows = torch.cat([rows[:, :4], scores, labels, rows[:, 4 + classes :]], 1)
+        if len(rows) > MOST_CANDIDATES:
+            rows = rows[rows[:, 4].topk(MOST_CANDIDATES).indices]
+        rows = rows[torchvision.ops.nms(rows[:, :4] + rows[:, 5:6] * CLASS_SHIFT, rows[:, 4], iou)[:most]]
+        results.append(
+            (rows, None if prototypes is None or not len(rows) else _masks(prototypes[image], rows))
+        )
+    torch.cuda.synchronize()
+    return results
+
+
+def _masks(prototypes, rows):
+    _, height, width = prototypes.shape
+    logits = (rows[:, 6:] @ prototypes.flatten(1).float()).view(-1, height, width)
+    x1, y1, x2, y2 = (rows[:, :4, None] / 4).chunk(4, 1)
+    x, y = torch.arange(width, device="cuda")[None, None], torch.arange(height, device="cuda")[None, :, None]
+    logits = logits * ((x >= x1) & (x < x2)) * ((y >= y1) & (y < y2))
+    return F.interpolate(logits[None], scale_factor=4, mode="bilinear")[0] > 0
+
+
+def one_batched_nms(boxes, scores, groups, iou):
+    kept = torchvision.ops.batched_nms(boxes, scores, groups, iou)
+    torch.cuda.synchronize()
+    return kept
