@@ -29,8 +29,7 @@ def folder_names(spec: Spec) -> list[str]:
 def write_detector(repository: Path, spec: Spec, network_files: Mapping[str, bytes]) -> None:
     """Write all of a detector's folders. None of them may exist yet."""
     for model in public_models(spec):
-        version = _write_model(repository, spec, ensemble_config(spec, model))
-        (version / ".keep").touch()  # Triton needs the folder, and object stores drop empty ones
+        _write_model(repository, spec, ensemble_config(spec, model))
     for step in steps_of(spec):
         version = _write_model(repository, spec, step_config(spec, step))
         if runs_in_python(spec, step):
@@ -65,6 +64,8 @@ def detectors_in(repository: Path) -> list[Spec]:
 def _write_model(repository: Path, spec: Spec, config: ModelConfig) -> Path:
     version = repository / config.name / VERSION
     version.mkdir(parents=True)
+    if config.backend != "python":  # Triton needs the folder, and Git and object stores drop empty ones
+        (version / ".keep").touch()
     text = text_format.MessageToString(config, use_short_repeated_primitives=True)
     (version.parent / CONFIG_FILE).write_text(_HEADER.format(name=spec.name) + text, encoding="utf-8")
     return version

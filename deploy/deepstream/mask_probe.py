@@ -25,7 +25,7 @@ class MaskProbe:
     resize: str = "letterbox"
 
     def objects(self, tensors):
-        """From one frame's tensors: (box_xyxy in frame pixels, score, class_id, mask in 0..1 over the box)."""
+        """From one frame's tensors: box_xyxy in frame pixels, score, class_id, and a mask over the box."""
         canvas_xy, frame_xy = np.array(self.canvas_hw[::-1]), np.array(self.frame_hw[::-1])
         scale_xy = canvas_xy / frame_xy if self.resize == "stretch" else min(canvas_xy / frame_xy)
         pad_xy = (canvas_xy - frame_xy * scale_xy) / 2 if self.resize == "letterbox" else 0

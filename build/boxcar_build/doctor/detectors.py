@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from boxcar import BoxcarError
 from boxcar_build import stamps
-from boxcar_build.doctor.ensembles import DEFAULT_POOL_BYTES
+from boxcar_build.doctor.ensembles import DEFAULT_POOL_BYTES, NO_PINNED_POOL
 from boxcar_build.doctor.findings import Finding, mebibytes
 from boxcar_build.doctor.models import Model
 from boxcar_build.doctor.network_files import read_onnx
@@ -63,7 +63,7 @@ def _pool(spec: Spec) -> Iterator[Finding]:
             spec.name,
             f"full queues take {mebibytes(needed)} of the CUDA pool, which by default is "
             f"{mebibytes(DEFAULT_POOL_BYTES)}",
-            f"boxcar serve sizes it. If you start Triton yourself, pass {flags}",
+            f"boxcar serve sizes it. If you start Triton yourself, pass {flags} {NO_PINNED_POOL}",
         )
 
 

@@ -12,6 +12,8 @@ from boxcar_build.doctor.network_files import Port
 from boxcar_build.repository import owner_of
 
 DEFAULT_POOL_BYTES = 64 << 20
+NO_PINNED_POOL = "--pinned-memory-pool-byte-size=0"
+"""The Python backend loses a GPU output that overflows into pinned memory, but not into plain memory."""
 
 
 class End(NamedTuple):
@@ -105,7 +107,7 @@ def _pool(ensemble: Model, sources: list[End]) -> Iterator[Finding]:
             ensemble.name,
             f"two batches of {batch} in flight take {mebibytes(needed)} of the CUDA pool, which by default "
             f"is {mebibytes(DEFAULT_POOL_BYTES)}. Past that, a Python step's outputs can be lost",
-            f"start Triton with --cuda-memory-pool-byte-size=0:{2 * needed} or more, and bound the queues",
+            f"start Triton with --cuda-memory-pool-byte-size=0:{2 * needed} {NO_PINNED_POOL}",
         )
 
 
