@@ -16,8 +16,9 @@ from PIL import Image
 from boxcar._images import decode_image
 from boxcar_build import build, serve
 from boxcar_build.bench.counters import read_counters
-from boxcar_build.bench.load import LoadGenerator, Photos
+from boxcar_build.bench.load import LoadGenerator
 from boxcar_build.bench.local import LocalDetector
+from boxcar_build.bench.photos import Photos
 from boxcar_build.repository import CONFIG_FILE, network_folder
 
 

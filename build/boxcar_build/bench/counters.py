@@ -1,5 +1,6 @@
 """Where a server spent its time, from two readings of its metrics."""
 
+import http.client
 import time
 import urllib.request
 from collections import Counter
@@ -41,7 +42,7 @@ def read_counters(metrics_url: str, *, after_load: bool = False) -> Counters:
     try:
         with direct.open(metrics_url, timeout=10) as response:
             return parse_counters(response.read().decode())
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, http.client.HTTPException) as error:
         raise BoxcarError(
             f"cannot read metrics at {metrics_url} ({error}); Triton's are at http://HOST:8002/metrics"
         ) from error

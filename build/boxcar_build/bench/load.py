@@ -1,7 +1,6 @@
 """Closed-loop load from several processes, since one interpreter cannot saturate a GPU."""
 
 import contextlib
-import itertools
 import multiprocessing
 import signal
 import threading
@@ -10,32 +9,18 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from boxcar import BoxcarError, Client
-from boxcar_server.arrays import Array, cupy
+from boxcar_build.bench.photos import Form, Photos, batches_of
 
 WARM_UP_S = 0.2
 
-Form = Literal["pixels", "files", "gpu"]
 Send = Callable[[list[Any]], object]
 Span = tuple[float, float]
 """Start and end in `time.monotonic`, which all of a machine's processes share."""
-
-
-class Photos(NamedTuple):
-    pixels: Sequence[Array]
-    """Of one size, as one raw request holds."""
-    files: Sequence[bytes]
-
-    def as_form(self, form: Form) -> Sequence[Any]:
-        if form != "gpu":
-            return self.files if form == "files" else self.pixels
-        frames = [cupy().asarray(frame) for frame in self.pixels]
-        cupy().cuda.get_current_stream().synchronize()  # they will be read on other streams
-        return frames
 
 
 @dataclass(frozen=True)
@@ -64,12 +49,6 @@ def boxcar_client(url: str, **client_options: Any) -> Iterator[Send]:
         yield client.detect_batch
 
 
-def batches_of(frames: Sequence[Any], batch: int, *, first: int = 0) -> Iterator[list[Any]]:
-    """Round and round the frames."""
-    for start in itertools.count(first, batch):
-        yield [frames[index % len(frames)] for index in range(start, start + batch)]
-
-
 def rate_of(requests: Sequence[Span], window: Span, *, batch: int) -> Rate:
     """A request that crosses an edge of the window counts for the part of it that lies inside."""
     spans = np.array(requests)
@@ -93,22 +72,18 @@ class LoadGenerator:
             theirs.close()
             self._pipes.append(ours)
             self._processes.append(process)
-        for pipe in self._pipes:
-            pipe.send(photos)
+        _ask(self._pipes, [photos] * processes)
 
     def measure(self, load: Load, *, seconds: float) -> Rate:
         """The window opens once every sender has had an answer, and the load has run a little longer."""
         pipes = self._pipes[: min(load.concurrency, load.processes or load.concurrency)]
-        for index, pipe in enumerate(pipes):
-            pipe.send((load, range(index, load.concurrency, len(pipes))))
-        running = all(_replies(pipes))
+        shares = [(load, range(index, load.concurrency, len(pipes))) for index in range(len(pipes))]
+        running = all(_ask(pipes, shares))
         time.sleep(WARM_UP_S * running)
         opened = time.monotonic()
         time.sleep(seconds * running)
         window = opened, time.monotonic()
-        for pipe in pipes:
-            pipe.send("stop")
-        outcomes = _replies(pipes)
+        outcomes = _ask(pipes, ["stop"] * len(pipes))
         for outcome in outcomes:
             if isinstance(outcome, Exception):
                 raise outcome
@@ -122,8 +97,10 @@ class LoadGenerator:
             process.kill()
 
 
-def _replies(pipes: Sequence[Connection]) -> list[Any]:
+def _ask(pipes: Sequence[Connection], messages: Sequence[object]) -> list[Any]:
     try:
+        for pipe, message in zip(pipes, messages, strict=True):
+            pipe.send(message)
         return [pipe.recv() for pipe in pipes]
     except (EOFError, ConnectionError) as error:
         raise BoxcarError("a load process died; if memory ran out, lower the concurrency") from error
@@ -134,6 +111,7 @@ def _work(pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends us, by closing the pipe
     with contextlib.suppress(EOFError, ConnectionError):
         photos = pipe.recv()
+        pipe.send("ready")
         while True:
             load, senders = pipe.recv()
             pipe.send(_outcome(pipe, photos, load, senders))

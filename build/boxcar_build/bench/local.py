@@ -6,7 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from boxcar_build.bench.load import Photos, batches_of
+from boxcar._detections import Detections, unpack
+from boxcar_build.bench.photos import Photos, batches_of
 from boxcar_build.repository import network_folder
 from boxcar_server.arrays import cupy
 from boxcar_server.detector import Detector
@@ -64,3 +65,10 @@ class LocalDetector:
         detector_ms = median_ms(lambda: self._detector.detect(next(batches)), seconds=self._seconds)
         stages = self._detector.stage_times(next(batches_of(self._frames, batch)))
         return Cost(batch, engine_ms, detector_ms, {name: seconds * 1000 for name, seconds in stages.items()})
+
+    def detections(self) -> list[Detections]:
+        """Of each photo, by the detector's default rules."""
+        detector = self._detector
+        return [
+            unpack(detector.detect([frame]), detector.info, [frame.shape[:2]])[0] for frame in self._frames
+        ]
