@@ -8,7 +8,7 @@ import yaml
 
 from boxcar._errors import InvalidInputError
 
-MAX_BYTES, MAX_VALUES = 1 << 20, 200_000
+MAX_BYTES, MAX_VALUES, MAX_DEPTH = 1 << 20, 200_000, 32
 
 KeyPath = tuple[str | int, ...]
 
@@ -24,6 +24,15 @@ def read_small_file(path: Path) -> bytes:
     return content
 
 
+class _ShallowLoader(yaml.SafeLoader):
+    """The scanner's time grows with the square of the depth of brackets."""
+
+    def fetch_more_tokens(self) -> None:
+        if self.flow_level > MAX_DEPTH:
+            raise RecursionError
+        super().fetch_more_tokens()  # type: ignore[no-untyped-call]
+
+
 @dataclass
 class YamlFile:
     path: Path
@@ -33,7 +42,7 @@ class YamlFile:
     def read(self) -> Any:
         """Strings, lists and dicts. A named key whose value is null or blank is left out."""
         try:
-            root = yaml.compose(read_small_file(self.path), yaml.SafeLoader)
+            root = yaml.compose(read_small_file(self.path), _ShallowLoader)
             return {} if root is None else self._value(root, ())
         except yaml.YAMLError as error:
             raise InvalidInputError(f"{self.path} is not valid YAML: {_describe(error)}") from error
@@ -48,7 +57,7 @@ class YamlFile:
 
     def _value(self, node: yaml.Node, keys: KeyPath) -> Any:
         self.lines.setdefault(keys, node.start_mark.line + 1)
-        if len(self.lines) > MAX_VALUES or len(keys) > 32:
+        if len(self.lines) > MAX_VALUES or len(keys) > MAX_DEPTH:
             raise InvalidInputError(f"{self.path} holds too many values, or aliases that expand to them.")
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, keys)

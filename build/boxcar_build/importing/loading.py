@@ -72,13 +72,21 @@ def _parse(path: Path) -> onnx.ModelProto:
         # An ONNX file opens with the tag of its first field, the IR version.
         if start.startswith(b"\x08") and path.stat().st_size <= MAX_BYTES:
             model = onnx.load(path, format="protobuf", load_external_data=False)
-            if model.graph.node and model.opset_import:
+            if model.graph.node and model.opset_import and _holds_text(model.graph):
                 return model
     except OSError as error:
         raise InvalidInputError(f"Cannot read {path}: {error.strerror}.") from error
     except DecodeError:
         pass
     raise InvalidInputError(f"{path} is {_identify(path, start)}.")
+
+
+def _holds_text(graph: onnx.GraphProto) -> bool:
+    """Protobuf hands over a name that is not UTF-8 as bytes."""
+    names = [value.name for values in (graph.input, graph.output, graph.initializer) for value in values]
+    for node in graph.node:
+        names += [node.name, node.op_type, *node.input, *node.output, *(each.name for each in node.attribute)]
+    return all(isinstance(name, str) for name in [graph.name, *names])
 
 
 def _identify(path: Path, start: bytes) -> str:

@@ -41,7 +41,10 @@ def nms_settings(
 
 
 def _plugin_settings(plugin: onnx.NodeProto) -> dict[str, Any]:
-    attributes = {name: np.ravel(value)[0].item() for name, value in attributes_of(plugin).items()}
+    values = {name: np.asarray(value) for name, value in attributes_of(plugin).items()}
+    attributes = {
+        name: each.item() for name, each in values.items() if each.size == 1 and each.dtype.kind in "if"
+    }
     # A plugin answers in the coordinates that it was given, so this holds if its boxes prove to be in 0..1.
     keys: dict[str, Any] = {"defaults": {}, "limits": {}, "head": {}, "normalized_outputs": True}
     for name, (section, key) in ATTRIBUTES.items():

@@ -4,6 +4,7 @@ import dataclasses
 
 from boxcar._errors import InvalidInputError
 from boxcar_build.imported import Note
+from boxcar_build.importing.dataflow import UntraceableError
 from boxcar_build.importing.surgery import Cut
 from boxcar_server.families import FAMILIES, decoded, family_named
 from boxcar_server.families.evidence import are_scores
@@ -24,6 +25,8 @@ def recognise(sample: Sample, asked_family: str | None, notes: list[Note]) -> tu
 
 def recognise_cut(sample: Sample, cut: Cut, asked_family: str | None) -> tuple[Family, Match]:
     """The cut settles how the head is read. A family that the user names gives its pre-processing."""
+    if not sample.outputs.keys() >= set(cut.roles.values()):
+        raise UntraceableError("what it takes is not floating-point")
     if not (cut.keys["head"].get("activation") or are_scores(sample.outputs[cut.roles["scores"]], sample)):
         raise InvalidInputError("Its NMS takes scores outside 0..1. Set `head.activation` in a boxcar.yaml.")
     family, match = FAMILIES[cut.family], decoded.describe(sample, cut.roles)

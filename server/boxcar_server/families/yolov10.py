@@ -25,7 +25,8 @@ def match(sample: Sample) -> Match | None:
         return None
     layout = box_layout(rows.values[:, :4])
     # DeepStream-Yolo exports the same columns for every cell of the grids, still to be suppressed.
-    dense = any(grid_strides(len(scores), sample, per_cell=anchors) for anchors in (1, 3))
+    on_grids = any(grid_strides(len(scores), sample, per_cell=anchors) for anchors in (1, 3))
+    dense = on_grids and bool(np.any(np.diff(scores) > 0))
     head: dict[str, Any] = {**layout, "box_format": "xyxy", "suppress": dense, "keypoints": points or None}
     if sample.metadata.get("head") == "RTDETRDecoder":
         return Match(rows.roles, None, head={**head, "box_format": "cxcywh"}, input={"resize": "stretch"})

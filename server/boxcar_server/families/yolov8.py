@@ -15,7 +15,8 @@ def match(sample: Sample) -> Match | None:
         rows = find_rows(sample, transposed=transposed)
         if rows and are_scores(rows.values[:, 4:], sample):
             count, classes = len(rows.values), rows.values.shape[1] - 4
-            likely = transposed or (classes == sample.classes and grid_strides(count, sample) is not None)
+            on_grids = grid_strides(count, sample) is not None
+            likely = (on_grids or count > classes) if transposed else (on_grids and classes == sample.classes)
             return Match(rows.roles, classes, likely, head=box_layout(rows.values[:, :4]))
     return None
 
