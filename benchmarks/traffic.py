@@ -1,0 +1,138 @@
+"""What soak.py and overload.py share: their target, their photos and how an answer is judged.
+
+Both call Triton with the stock tritonclient, as Boxcar's client would hide failures by retrying.
+"""
+
+import contextlib
+import multiprocessing
+import os
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+import numpy as np
+import tritonclient.grpc as triton
+from PIL import Image
+
+from boxcar import _wire as wire
+
+SCORE_TOLERANCE = 0.03
+BOX_TOLERANCE_PX = 2
+MASK_TOLERANCE = 16
+OUTPUTS = (wire.COUNT, wire.BOXES, wire.SCORES, wire.CLASSES)
+
+
+class Target(NamedTuple):
+    address: str
+    name: str
+    info: wire.ModelInfo
+    pid: int | None
+
+
+class Answer(NamedTuple):
+    boxes: np.ndarray
+    scores: np.ndarray
+    classes: np.ndarray
+    masks: np.ndarray | None = None
+
+
+def add_target_arguments(parser):
+    where = parser.add_mutually_exclusive_group(required=True)
+    where.add_argument("--model", help="build and serve this model")
+    where.add_argument("--url", help="or use a running server, such as grpc://localhost:8001")
+    parser.add_argument("--topology", choices=["ensemble", "fused"], default="ensemble", help="with --model")
+    parser.add_argument("--name", default=wire.DEFAULT_NAME)
+    parser.add_argument("--photos", type=Path, required=True, help="a folder of photos")
+
+
+@contextlib.contextmanager
+def target_of(arguments):
+    with contextlib.ExitStack() as stack:
+        url, pid = arguments.url, None
+        if arguments.model:
+            from boxcar_build import build, serve
+
+            repository = Path(stack.enter_context(tempfile.TemporaryDirectory()), "repository")
+            build(arguments.model, repository, name=arguments.name, topology=arguments.topology)
+            server = stack.enter_context(serve(repository))
+            url, pid = server.grpc_url, server.pid
+        address = urlsplit(url).netloc
+        with triton.InferenceServerClient(address) as client:
+            config = client.get_model_config(arguments.name).config
+        info = wire.ModelInfo.from_json(config.parameters[wire.INFO_PARAMETER].string_value)
+        yield Target(address, arguments.name, info, pid)
+        if pid and server.pid != pid:
+            raise SystemExit("FAILED: a model process died, and Triton was restarted")
+
+
+def photos_in(folder):
+    return sorted(path for path in folder.iterdir() if path.suffix.lower() in (".jpg", ".jpeg", ".png"))
+
+
+def load(path, size_wh):
+    with Image.open(path) as photo:
+        return photo.convert("RGB").resize(size_wh)
+
+
+def tensor(name, array):
+    datatype = "BYTES" if array.dtype == object else triton.np_to_triton_dtype(array.dtype)
+    return triton.InferInput(name, array.shape, datatype).set_data_from_numpy(array)
+
+
+def outputs(*, masks=False):
+    return [triton.InferRequestedOutput(name) for name in (*OUTPUTS, *([wire.MASKS] if masks else []))]
+
+
+def answers(result):
+    counts, *columns = (result.as_numpy(name) for name in (*OUTPUTS, wire.MASKS))
+    return [
+        Answer(*(column[frame, :count] for column in columns if column is not None))
+        for frame, (count,) in enumerate(counts)
+    ]
+
+
+def judge(answer, own, *, score, iou):
+    """Compare with the answer that the same photo got alone: "same", "tie" or "wrong".
+
+    FP16 rounds differently in another batch. That can move a score across the threshold, or change
+    which of two overlapping boxes suppresses the other: a tie. Nothing else may differ.
+    """
+    if (answer.scores <= np.float32(score)).any():
+        return "wrong"
+    if (
+        np.array_equal(answer.classes, own.classes)
+        and (abs(answer.scores - own.scores) <= SCORE_TOLERANCE).all()
+        and (abs(answer.boxes - own.boxes) <= BOX_TOLERANCE_PX).all()
+    ):
+        if answer.masks is None or not len(answer.masks):
+            return "same"
+        return "same" if abs(answer.masks.astype(int) - own.masks).mean() <= MASK_TOLERANCE else "wrong"
+    return "tie" if _covers(answer, own, score, iou) and _covers(own, answer, score, iou) else "wrong"
+
+
+def _covers(one, other, score, iou):
+    """Whether each of the other's clear detections is in `one`, or lies under a box there that is as good."""
+    clear = other.scores > score + SCORE_TOLERANCE
+    boxes, scores = other.boxes[clear, None], other.scores[clear, None]
+    sides = np.minimum(boxes[..., 2:], one.boxes[:, 2:]) - np.maximum(boxes[..., :2], one.boxes[:, :2])
+    shared = sides.clip(0).prod(-1)
+    overlapping = shared >= (iou - 0.15) * (_area(boxes) + _area(one.boxes) - shared)
+    return bool((overlapping & (one.scores >= scores - SCORE_TOLERANCE)).any(axis=1).all())
+
+
+def _area(boxes):
+    return (boxes[..., 2:] - boxes[..., :2]).prod(-1)
+
+
+def process_context():
+    """gRPC in use does not survive a fork, so workers come from a process that only imported it."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["boxcar", "psutil", "tritonclient.grpc.aio"])
+    return context
+
+
+def machine():
+    from boxcar_build.hardware import gpus
+
+    return f"{gpus()[0].name if gpus() else 'no GPU'}, {len(os.sched_getaffinity(0))} cores"
