@@ -14,7 +14,7 @@ from boxcar_build.plans import refresh_plans
 from boxcar_build.repository import CONFIG_FILE, detectors_in, owner_of
 from boxcar_build.serving.access import plan_access
 from boxcar_build.serving.endpoints import reserve
-from boxcar_build.serving.flags import check_extra_flags, tuning_flags
+from boxcar_build.serving.flags import MIB, check_extra_flags, tuning_flags
 from boxcar_build.serving.process import finally_run
 from boxcar_build.serving.server import Launch, Server
 from boxcar_build.serving.triton import Triton, find_triton
@@ -108,7 +108,13 @@ def _model_folders(repository: Path) -> list[Path]:
 
 
 def _environment(triton: Triton) -> dict[str, str]:
-    environment = triton.environment()
+    defaults = {
+        "CUPY_CACHE_DIR": str(cache_dir() / "cupy"),
+        # A model process copies each input into new memory. Kept by malloc, it is not paged in afresh.
+        "MALLOC_MMAP_THRESHOLD_": str(32 * MIB),
+        "MALLOC_TRIM_THRESHOLD_": str(256 * MIB),
+        "OPENBLAS_NUM_THREADS": "1",
+    }
+    environment = defaults | triton.environment()
     environment.pop(KEY_VARIABLE, None)
-    environment.setdefault("CUPY_CACHE_DIR", str(cache_dir() / "cupy"))
     return environment

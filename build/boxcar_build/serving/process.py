@@ -54,6 +54,10 @@ class TritonProcess:
             return None
         return f"exited with status {code}" if code >= 0 else f"was ended by {signal.Signals(-code).name}"
 
+    def crashed(self) -> bool:
+        """As it does when a model process that it gave up on answers after all."""
+        return self._popen.returncode in (-signal.SIGSEGV, -signal.SIGABRT, -signal.SIGBUS)
+
     def model_processes(self) -> list[psutil.Process]:
         """The Python backend's stubs, dead ones too: Triton does not collect those."""
         with contextlib.suppress(psutil.Error):

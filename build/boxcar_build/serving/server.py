@@ -36,7 +36,7 @@ class Server:
     """What `serve` yields. Once it is ready, Triton's warnings go to the `boxcar_build` logger.
 
     When a model process dies, Triton goes on reporting itself ready while requests to that model
-    hang. So it is replaced at once, on the same ports; health checks fail until the new one is up.
+    fail. So it is replaced at once, on the same ports; health checks fail until the new one is up.
     """
 
     def __init__(self, launch: Launch, detectors: Sequence[Spec]) -> None:
@@ -61,7 +61,7 @@ class Server:
         return self._process.pid
 
     def wait(self) -> None:
-        """Block while the server runs. Raises if Triton ends by itself or cannot be restarted."""
+        """Block while the server runs. Raises if something else ends Triton, or it cannot be restarted."""
         while self._watcher.is_alive():
             time.sleep(_WATCH_INTERVAL_S)
         if self._failure:
@@ -123,9 +123,11 @@ class Server:
         ending, lines = self._process.ending(), self._log.new_lines()
         for line in lines:
             logger.log(logging.DEBUG if log.is_info(line) else logging.WARNING, "%s", line)
-        if ending:
+        if self._process.crashed():
+            self._restart("Triton crashed")
+        elif ending:
             raise BoxcarError(f"Triton {ending}")
-        if any(map(log.is_sticky_cuda_error, lines)):
+        elif any(map(log.is_sticky_cuda_error, lines)):
             self._restart("Triton's CUDA context is lost")
         elif self._lost_a_model():
             self._restart("A model process died")
