@@ -82,7 +82,7 @@ def test_given_keys_win(rcnn, labels):
     asked = Spec(name="mine", labels=tuple(labels), defaults={"score_threshold": 0.9}, **SMALL)
     spec = import_module(rcnn.small_rcnn(), asked).spec
     assert (spec.name, spec.labels[1:]) == ("mine", tuple("abcde"))
-    assert (spec.defaults.score_threshold, spec.defaults.iou_threshold) == (0.9, 0.5)
+    assert (spec.defaults.score_threshold, spec.defaults.iou_threshold) == (0.9, 0.3)
     assert spec.networks["backbone"].inputs == {"images": (3, 64, 96)}
     assert spec.networks["mask_head"].outputs == {"mask_logits": (3, 6, 28, 28)}
 

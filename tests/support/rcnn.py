@@ -29,6 +29,7 @@ def small_rcnn(*, masks=True, seed=0, **options):
         "box_head": TwoMLPHead(CHANNELS * 7 * 7, 64),
         "box_predictor": FastRCNNPredictor(64, CLASSES),
         "box_score_thresh": 0.5,
+        "box_nms_thresh": 0.3,
         "box_detections_per_img": 40,
     }
     if masks:
@@ -41,7 +42,7 @@ def small_rcnn(*, masks=True, seed=0, **options):
 
 def _pool(side):
     """Its canonical size is small, so that regions on a small canvas reach every level."""
-    return MultiScaleRoIAlign(["0", "1", "2", "3"], side, 2, canonical_scale=56)
+    return MultiScaleRoIAlign(["0", "1", "2", "3"], side, 2, canonical_scale=36)
 
 
 def _backbone():
@@ -67,6 +68,8 @@ def spread_scores(model):
     """
     predictor, rpn = model.roi_heads.box_predictor, model.rpn.head
     spreads = {rpn.cls_logits: 1.5, rpn.bbox_pred: 0.2, predictor.cls_score: 1.5, predictor.bbox_pred: 0.7}
+    if model.roi_heads.has_mask():
+        spreads[model.roi_heads.mask_predictor[-1]] = 6.0  # a trained head is sure of most cells
 
     def standardize(layer, inputs, output):
         hooks.pop(layer).remove()
@@ -92,7 +95,10 @@ def as_tensor(frame):
 
 @torch.no_grad()
 def detect_on_canvas(model, frame, canvas_hw):
-    """torchvision's answer for an RGB frame, when its own resized input is padded out to the canvas."""
+    """torchvision's answer for an RGB frame, when its own resized input is padded out to the canvas.
+
+    The model must have run once already: its pools infer their scales from the first photo's unpadded size.
+    """
     images, _ = model.transform([as_tensor(frame).to(next(model.parameters()).device)])
     rows, columns = images.tensors.shape[-2:]
     padded = nn.functional.pad(images.tensors, (0, canvas_hw[1] - columns, 0, canvas_hw[0] - rows))
