@@ -6,7 +6,7 @@ spec that a build writes. `model_fields_set` tells which keys were given.
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from boxcar._geometry import Canvas, Resize
 from boxcar._images import MAX_PIXELS, PIXEL_CEILING
@@ -161,7 +161,7 @@ class Spec(Section):
     device: Device = "auto"
     backend: Backend = "auto"
     """What runs the networks: Triton's TensorRT backend, TensorRT in a Python model, or onnxruntime."""
-    outputs: tuple[Output, ...] = ()
+    outputs: Annotated[tuple[Output, ...], AfterValidator(lambda names: tuple(dict.fromkeys(names)))] = ()
     normalized_outputs: bool = False
     """The plugin drop-ins answer in 0..1 of the canvas, as the plugin that was cut out did."""
     serving: Serving = Serving()
