@@ -36,9 +36,11 @@ def command(
     max_detections: Annotated[int | None, typer.Option(min=1, help="The most objects in a frame.")] = None,
     classes: Annotated[str | None, typer.Option(help="Labels or ids to keep, such as person,car.")] = None,
     json: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A JSON line a frame; - is stdout.")
+        Path | None, typer.Option(metavar="FILE", dir_okay=False, help="A JSON line a frame; - is stdout.")
     ] = None,
-    coco_json: Annotated[Path | None, typer.Option(metavar="FILE", help="COCO results.")] = None,
+    coco_json: Annotated[
+        Path | None, typer.Option(metavar="FILE", dir_okay=False, help="COCO results.")
+    ] = None,
     save: Annotated[Path | None, typer.Option(metavar="DIR", help="Annotated pictures and videos.")] = None,
 ) -> None:
     """Find objects in pictures, videos and live cameras."""

@@ -99,12 +99,12 @@ def _pixels_between(start: float, stop: float, limit: int, cells: int) -> tuple[
 def _interpolate(rows: NDArray[np.float32], at: NDArray[np.float64]) -> NDArray[np.float32]:
     at = at.clip(0, len(rows) - 1)
     below = np.minimum(at.astype(np.intp), len(rows) - 2)
-    between: NDArray[np.float32] = np.diff(rows, axis=0)[below] * (at - below).astype(np.float32)[:, None]
-    return between + rows[below]
+    steps = np.diff(rows, axis=0)[below] * (at - below).astype(np.float32)[:, None]
+    return np.asarray(rows[below] + steps, np.float32)
 
 
 def _torchvision_box(box_xyxy: NDArray[np.float32], cells: int) -> NDArray[np.float32]:
     """The whole pixels that torchvision stretches a padded mask over. FP32 decides its truncation."""
     low, high = box_xyxy.astype(np.float32).reshape(2, 2)
     centre, reach = (high + low) / 2, (high - low) / 2 * np.float32((cells + 2) / cells)
-    return np.concatenate([np.trunc(centre - reach), np.trunc(centre + reach) + 1])
+    return np.ravel([np.trunc(centre - reach), np.trunc(centre + reach) + 1])

@@ -168,6 +168,12 @@ def test_drawing_tints_the_mask_and_leaves_the_frame_alone():
     assert drawn[150, [20, 40]].tolist() == [True, False]
 
 
+def test_drawing_copes_with_empty_and_tiny_boxes_at_the_edges():
+    for found in random_detections(2, 7):
+        drawn = found.draw(np.zeros((*SIZE_HW, 3), np.uint8))
+        assert drawn.any()
+
+
 def test_a_notebook_shows_the_frame_without_keeping_it_alive():
     frame = np.full((*SIZE_HW, 3), 200, np.uint8)
     (found,) = unpack(response([1]), INFO, [SIZE_HW], [frame])

@@ -59,6 +59,13 @@ def test_a_video_cut_before_its_index_says_so(tmp_path):
         list(stream_of(path))
 
 
+@pytest.mark.parametrize("turns", range(4))
+def test_a_mirrored_video_comes_out_as_a_player_shows_it(tmp_path, turns):
+    stored = numbered_frame(10)[:96]
+    (result,) = stream_of(write_video(tmp_path / "selfie.mp4", [stored], rotation=90 * turns, mirrored=True))
+    assert np.abs(result.image.astype(int) - np.rot90(stored, turns)[:, ::-1]).mean() < 1
+
+
 def test_more_videos_than_are_open_at_once(tmp_path):
     results = list(stream_of([numbered_video(tmp_path / "a.mp4", 3)] * 20))
     assert len({(result.source, result.frame) for result in results}) == len(results) == 60
@@ -109,6 +116,7 @@ def test_dead_and_silent_cameras_stall_no_other_source(tmp_path):
             assert list(stream) == []
 
 
-def test_a_missing_webcam_is_an_error():
-    with pytest.raises(InvalidInputError, match="webcam987: cannot be opened"):
-        list(stream_of(987))
+@pytest.mark.parametrize("source", [987, "file:///no/such/camera", "rtps://127.0.0.1/typo"])
+def test_what_can_never_come_up_is_an_error(source):
+    with pytest.raises(InvalidInputError, match="cannot be opened"):
+        list(stream_of(source))

@@ -60,7 +60,7 @@ class Reader:
                     return
                 cause = "the stream ended"
             except av.FFmpegError as error:
-                cause = error.strerror or "unknown error"
+                cause = "timed out" if isinstance(error, av.ExitError) else str(error.strerror)
                 if not self._stats.live and not self._may_come_up(error):
                     raise InvalidInputError(self._explain(cause)) from None
             except InvalidInputError as error:
@@ -107,7 +107,8 @@ class Reader:
 
         if self._source.kind != "url" or url_suffix(self._source.target) in RECORDING_SUFFIXES:
             return False
-        return isinstance(error, OSError | av.ExitError | av.EOFError | av.HTTPServerError)
+        passing = isinstance(error, OSError | av.ExitError | av.EOFError | av.HTTPServerError)
+        return passing and not isinstance(error, FileNotFoundError | PermissionError)
 
     def _explain(self, cause: str) -> str:
         if self._source.kind == "video":

@@ -89,8 +89,10 @@ def _named(name: str, one: One) -> list[Source]:
 def _expand(given: Any) -> Iterator[Source]:
     if isinstance(given, Source):
         yield given
-    elif isinstance(given, str | os.PathLike | int):
-        yield from _from_text(os.fspath(given) if isinstance(given, os.PathLike) else str(given))
+    elif isinstance(given, int):
+        yield Source(f"webcam{given}", "webcam", given)
+    elif isinstance(given, str | os.PathLike):
+        yield from _from_text(os.fspath(given))
     elif _is_frame(given):
         yield Source("frames", "frames", [given])
     elif isinstance(given, Iterable):
@@ -116,8 +118,8 @@ def _from_text(text: str, listed_in: Path | None = None) -> list[Source]:
         is_picture = downloadable and url_suffix(text) in PICTURE_SUFFIXES
         return [Source(without_secrets(text), "picture" if is_picture else "url", text)]
     webcam = re.fullmatch(r"(?:/dev/video)?([0-9]{1,3})", text)
-    if webcam and not Path(text).is_dir():
-        return [Source(f"webcam{int(webcam[1])}", "webcam", int(webcam[1]))]
+    if webcam and not Path(text).is_dir() and not Path(text).is_file():
+        return list(_expand(int(webcam[1])))
     path = Path(text).expanduser() if text.startswith("~/") else Path(text)
     for folder in ([listed_in.parent, Path()] if listed_in else [Path()]) if text else []:
         if _matches(folder, glob.escape(str(path))):

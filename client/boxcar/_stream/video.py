@@ -4,6 +4,7 @@ import math
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
@@ -51,13 +52,14 @@ class Video:
         """Each frame with its time since the first. Decoding and conversion release the GIL."""
         converter, tick_s = VideoReformatter(), float(self._stream.time_base or 0)
         in_stored_order = self._container.format.name == "avi"  # it has no presentation times
-        time_s, last_tick = -1 / self.frame_rate, None
+        time_s, last_tick, mirrored = -1 / self.frame_rate, None, None
         for frame in self._decoded():
             tick = frame.dts if in_stored_order else frame.pts
             step_s = 0 if tick is None or last_tick is None else (tick - last_tick) * tick_s
             time_s, last_tick = time_s + (step_s if step_s > 0 else 1 / self.frame_rate), tick
-            pixels = converter.reformat(frame, format="rgb24", threads=1).to_ndarray()
-            yield round(time_s, 6), _upright(pixels, frame.rotation)
+            pixels = np.asarray(converter.reformat(frame, format="rgb24", threads=1).to_ndarray(), np.uint8)
+            mirrored = _is_mirrored(frame) if mirrored is None else mirrored
+            yield round(time_s, 6), _upright(pixels[::-1] if mirrored else pixels, frame.rotation)
 
     @property
     def incomplete(self) -> bool:
@@ -79,7 +81,7 @@ class Video:
             self._damaged = True
         yield from self._decode(None)
 
-    def _decode(self, packet: "av.Packet[av.VideoStream] | None") -> list[av.VideoFrame]:
+    def _decode(self, packet: "av.Packet[Any] | None") -> list[av.VideoFrame]:
         try:
             return self._stream.codec_context.decode(packet)
         except av.FFmpegError:
@@ -105,6 +107,12 @@ def _has_an_end(container: InputContainer) -> bool:
         return True
     fragmented = "mp4" in kind and not container.streams.video[0].frames  # its duration is one fragment's
     return bool(container.duration) and not fragmented
+
+
+def _is_mirrored(frame: av.VideoFrame) -> bool:
+    """A mirroring display matrix is a flip from top to bottom, and then the rotation that FFmpeg reports."""
+    matrix = frame.side_data.get("DISPLAYMATRIX")
+    return matrix is not None and np.linalg.det(np.frombuffer(matrix, np.int32).reshape(3, 3)[:2, :2]) < 0
 
 
 def _upright(pixels: NDArray[np.uint8], rotation: int) -> NDArray[np.uint8]:

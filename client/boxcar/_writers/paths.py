@@ -62,4 +62,6 @@ def _file_name(source: Source) -> PurePath:
     stem = name.stem.encode(errors="replace")[:LONGEST_STEM_BYTES].decode(errors="ignore")
     if source.kind != "picture":
         return PurePath(f"{stem}.mp4")
-    return PurePath(stem + (name.suffix if name.suffix.lower() in KEPT_SUFFIXES else ".png"))
+    return PurePath(
+        stem + (name.suffix if name.suffix.lower() in KEPT_SUFFIXES else f"{name.suffix[:9]}.png")
+    )
