@@ -96,8 +96,7 @@ def time_torchvision(model, frames, seconds):
 
 
 def print_stages(spec, detector, frames):
-    runs = [detector.stage_times(frames) for _ in range(9 if DEVICE == "cuda" else 1)]
-    stages = {stage: 1000 * statistics.median(run[stage] for run in runs) for stage in runs[0]}
+    stages = {stage: 1000 * seconds for stage, seconds in detector.stage_times(frames).items()}
     ours = sum(ms for stage, ms in stages.items() if stage not in spec.networks)
     print("  stages, ms:", ", ".join(f"{stage} {ms:.3f}" for stage, ms in stages.items()))
     print(f"  all but the engines: {ours / sum(stages.values()):.1%} of their sum")

@@ -1,0 +1,48 @@
+"""`boxcar demo`: the default model on real Triton, and an annotated picture."""
+
+import json
+import tempfile
+from collections import Counter
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from boxcar._detections import tally
+from boxcar_cli import detect
+
+FOLDER = Path("out", "demo")
+SCORE = 0.7
+"""DETR is confident: its true objects score above this, and its repeats of them mostly below."""
+
+
+def command(
+    sources: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[SOURCE...]", help=f"{detect.SOURCES_HELP} By default, a sample photo."),
+    ] = None,
+) -> None:
+    """Serve DETR on Triton, find objects, and draw them into out/demo."""
+    from boxcar_build.detr import DEFAULT_MODEL  # a plain install is the client alone
+
+    with tempfile.TemporaryDirectory() as scratch:
+        spec, records = Path(scratch, "boxcar.yaml"), Path(scratch, "found.jsonl")
+        spec.write_text(f"source: {DEFAULT_MODEL}\nlimits: {{max_batch: 1}}\n")  # the quickest to start
+        detect.command(sources or [_sample_photo()], model=str(spec), score=SCORE, json=records, save=FOLDER)
+        _print_first_frames(records)
+    print(f"Annotated copies are in {typer.format_filename(FOLDER.absolute())}")
+
+
+def _sample_photo() -> str:
+    """A cup of coffee, by Rachel Michetti (CC0). It ships inside scikit-image's wheel."""
+    import skimage.data
+
+    return str(Path(skimage.data.__file__).with_name("coffee.png"))
+
+
+def _print_first_frames(records: Path) -> None:
+    with records.open(encoding="utf-8") as lines:
+        for record in map(json.loads, lines):
+            if record["frame"] == 0:
+                found = tally(Counter(detection["label"] for detection in record["detections"]))
+                print(f"{typer.format_filename(record['source'], shorten=True)}: {found}")
