@@ -1,0 +1,83 @@
+"""A whole verification: find or start the server, and see how far into it we can look."""
+
+import contextlib
+import importlib.resources
+import os
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from boxcar import Client, InvalidInputError
+from boxcar._remote.address import parse_urls
+from boxcar._wire import DEFAULT_NAME
+from boxcar_build import build, serve
+from boxcar_build.plans import refresh_plans
+from boxcar_build.progress import working
+from boxcar_build.repository import detectors_in, network_folder
+from boxcar_build.request import read_request
+from boxcar_build.samples import choose_files, read_samples
+from boxcar_build.verify.comparing import Served, compare
+from boxcar_build.verify.original import original_of
+from boxcar_build.verify.reference import Reference
+from boxcar_build.verify.results import Report
+from boxcar_build.verify.served import SLOW_FRAME_S, InProcess, Steps, Window
+from boxcar_server.layout import SPEC_FILE
+
+MOST_FRAMES = 32
+_PHOTOS = ("astronaut.png", "chelsea.png", "coffee.png")
+
+
+def verify(
+    model: str | os.PathLike[str],
+    sources: Sequence[str] = (),
+    *,
+    url: str | None = None,
+    name: str | None = None,
+) -> Report:
+    """Compare a model with the detector at `url`, or with one that is served for the purpose.
+
+    `model` is what `build` takes, or a built repository, which is then served as it is.
+    """
+    files = choose_files(sources or _sample_photos(), most=MOST_FRAMES)
+    repository = Path(model).expanduser()
+    is_built = repository.is_dir()
+    request = read_request(_spec_file_in(repository, name) if is_built else model, {})
+    name = name or request.asked.name
+    with contextlib.ExitStack() as stack:
+        scratch, built = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="boxcar-"))), None
+        if url is None:
+            if not is_built:
+                build(model, repository := scratch / "built", name=name)
+            repository = refresh_plans(repository, scratch)
+            built = next(spec for spec in detectors_in(repository) if spec.name == name)
+            url = stack.enter_context(serve(repository)).grpc_url
+        address, *others = parse_urls(url)
+        if others:
+            raise InvalidInputError("verify looks into one server at a time: give one URL")
+        client = stack.enter_context(
+            Client(url, name=name, timeout_s=SLOW_FRAME_S, shrink=False, transport="raw")
+        )
+        reference = Reference(original_of(request), scratch, client.info)
+        steps = stack.enter_context(contextlib.closing(Steps(address, name, client.info)))
+        window: Window | None = steps if steps.can_be_called() else None
+        if built and window is None:
+            window = InProcess(built, network_folder(repository, built), reference)
+        where = f"{name}, served on the {built.device.upper()}" if built else f"{name} at {address}"
+        with working("comparing"):
+            return compare(reference, Served(client, window, where), read_samples(files, most=MOST_FRAMES))
+
+
+def _sample_photos() -> list[str]:
+    """Those that come with scikit-image."""
+    return [str(importlib.resources.files("skimage") / "data" / photo) for photo in _PHOTOS]
+
+
+def _spec_file_in(repository: Path, name: str | None) -> Path:
+    names = [spec.name for spec in detectors_in(repository)]
+    chosen = name or (names[0] if len(names) == 1 else DEFAULT_NAME)
+    if chosen not in names:
+        held = (
+            f"Give --name with one of: {', '.join(names)}." if names else "It holds none that Boxcar built."
+        )
+        raise InvalidInputError(f"{repository} has no detector named {chosen}. {held}")
+    return repository / chosen / SPEC_FILE
