@@ -1,5 +1,7 @@
 """Heads with one known object in each, recognised and then read."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -85,6 +87,12 @@ CASES = {
     ),
     "rfdetr": ("rfdetr", apart(queries(), "dets", "labels"), {}, {}),
     "decoded": ("decoded", apart(rows_of(*ONE_BOX, box_format="xyxy")), {}, {}),
+    "decoded, as yolov4 but in pixels": (
+        "decoded",
+        {"boxes": V4[:, None, :4] * 64, "confs": V4[:, 4:]},
+        {},
+        {},
+    ),
     "decoded, y first": ("decoded", apart(rows_of(*ONE_BOX, box_format="yxyx")), {}, {}),
     "decoded, four classes": ("decoded", apart(rows_of(*ONE_BOX, 0), "z_boxes", "a"), {}, {}),
 }
@@ -122,6 +130,15 @@ def test_a_head_is_read_without_copies(case, tmp_path):
 def test_the_spec_that_a_build_writes_builds_the_same(case, tmp_path):
     spec = import_case(case, tmp_path).spec
     assert imported(spec.source, **spec.model_dump()).spec == spec
+
+
+def test_the_family_in_the_guide_works(tmp_path, monkeypatch):
+    guide = (Path(__file__).parents[2] / "docs" / "adding-a-family.md").read_text()
+    exec(guide.split("```python")[1].split("```")[0], module := {})
+    monkeypatch.setitem(FAMILIES, "scores-first", module["FAMILY"])
+    rows = np.roll(rows_of(*ONE_BOX, box_format="xyxy"), 3, axis=1)
+    (found,) = detect(imported(write_fixed_head(tmp_path / "new.onnx", {"out": rows})), [FRAME])
+    assert (found["boxes"].tolist(), found["classes"].tolist()) == ([BOX_XYXY], [1])
 
 
 def test_one_class_scores_by_objectness_alone(served, tmp_path):
@@ -177,6 +194,20 @@ def test_an_unknown_head_lists_its_shapes(tmp_path):
 def test_a_wrong_family_is_refused(toy_model, family, message):
     with pytest.raises(InvalidInputError, match=message):
         imported(toy_model, family=family)
+
+
+@pytest.mark.parametrize(
+    ("case", "keys", "message"),
+    [
+        ("ssd decoded", PRIORS, "decodes its own boxes"),
+        ("pose", {"head": {"keypoints": 17}}, "is 17, but it has 2"),
+        ("yolox", {"head": {"strides": [8, 16]}}, "gives 80 cells, and the model has 84"),
+        ("yolov8", {"head": {"background": 3}}, "its scores are 0 to 2"),
+    ],
+)
+def test_keys_that_contradict_the_file_are_refused(case, keys, message, tmp_path):
+    with pytest.raises(InvalidInputError, match=message):
+        import_case(case, tmp_path, **keys)
 
 
 def test_given_keys_win_and_only_the_rest_is_assumed(tmp_path):

@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import numpy as np
+import onnx.version_converter
 import onnxruntime
 import pytest
 import skimage.data
@@ -15,7 +16,7 @@ from boxcar_server.spec_file import read_spec
 from boxcar_server.stages.common import letterbox_stage
 from boxcar_server.stages.single import after_backbone
 from boxcar_server.stages.stage import FOUND, FRAMES, TABLE, run_stages
-from support.graphs import imported
+from support.graphs import Draft, assert_same_detections, detect, imported
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "ultraface.yaml"
 
@@ -42,6 +43,22 @@ def test_priors_come_row_by_row_and_are_clipped(ssd):
     priors = blank_head(ssd.spec).anchors_cxcywh
     assert priors[:4].tolist() == [[4, 4, 10, 10], [4, 4, 16, 16], [4, 4, 24, 24], [12, 4, 10, 10]]
     assert priors[-1].tolist() == [288, 210, 256, 240]
+
+
+@pytest.mark.parametrize(("order", "box_format"), [([0, 1, 2, 3], "xyxy"), ([1, 0, 3, 2], "yxyx")])
+def test_a_file_that_decodes_its_own_boxes_needs_no_priors(order, box_format, ssd, tmp_path):
+    priors = blank_head(ssd.spec).anchors_cxcywh / [320, 240, 320, 240]
+    draft = Draft(onnx.version_converter.convert_version(ssd.graphs["backbone"], 17))
+    centres = draft.Add(draft.Mul(draft.columns("boxes", 0, 2), 0.1 * priors[:, 2:]), priors[:, :2])
+    halves = draft.Mul(draft.Exp(draft.Mul(draft.columns("boxes", 2, 4), 0.2)), priors[:, 2:] / 2)
+    corners = draft.Concat(draft.Sub(centres, halves), draft.Add(centres, halves), axis=2)
+    path = draft.save(
+        tmp_path / "decoded.onnx", {"where": draft.Gather(corners, order, axis=2), "what": "scores"}
+    )
+    model = imported(path, **ssd.spec.model_dump(include={"input", "defaults"}))
+    assert (model.spec.family, model.spec.head.box_format) == ("ssd", box_format)
+    frames = [skimage.data.astronaut()]
+    assert_same_detections(detect(model, frames), detect(ssd, frames))
 
 
 def test_without_priors_the_error_asks_for_them(ssd_file):

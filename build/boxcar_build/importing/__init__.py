@@ -19,8 +19,16 @@ def import_model(asked: Spec) -> Imported:
     if asked.weights is not None:
         raise InvalidInputError("`weights` is only for a torchvision source. An ONNX file holds its own.")
     if asked.source == detr.DEFAULT_MODEL:
-        given = asked.input.model_dump(exclude_unset=True)
-        height, width = detr.DEFAULT_SIZE
-        path = detr.detr_onnx(given.get("height", height), given.get("width", width))
-        return import_onnx(path, asked, known_to_batch=True)
+        return _import_default_model(asked)
     return import_onnx(locate(asked.source), asked)
+
+
+def _import_default_model(asked: Spec) -> Imported:
+    """Its graph is Boxcar's own, so nothing about it is in doubt."""
+    given = asked.input.model_dump(exclude_unset=True)
+    height, width = detr.DEFAULT_SIZE
+    path = detr.detr_onnx(given.get("height", height), given.get("width", width))
+    model = import_onnx(
+        path, asked.model_copy(update={"family": asked.family or "detr"}), known_to_batch=True
+    )
+    return Imported(model.spec, model.graphs, tuple(note for note in model.notes if note.kind != "assumed"))

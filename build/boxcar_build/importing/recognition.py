@@ -13,8 +13,12 @@ from boxcar_server.families.family import Family, Match, Sample
 
 def recognise(sample: Sample, asked_family: str | None, notes: list[Note]) -> tuple[Family, Match]:
     family, match = _choose(sample, asked_family)
-    if match.lacks:
-        raise InvalidInputError(match.lacks)
+    if match.fault:
+        raise InvalidInputError(match.fault)
+    if sample.head.keypoints not in (None, points := match.head.get("keypoints")):
+        raise InvalidInputError(
+            f"`head.keypoints` is {sample.head.keypoints}, but it has {points or 'none'}."
+        )
     notes.append(Note("read", f"the family {family}, with outputs {_describe(sample)}"))
     if unused := [name for name in sample.outputs if name not in match.roles.values()]:
         notes.append(

@@ -44,7 +44,7 @@ def read_head(outputs: Mapping[str, Array], spec: Spec) -> Head:
     options = spec.head.model_dump(
         include={"box_format", "activation", "background", "suppress"}, exclude_none=True
     )
-    if spec.head.normalized:
+    if spec.head.normalized and head.anchors_cxcywh is None:  # anchors are in pixels already
         options["box_scale_xy"] = (float(spec.input.width), float(spec.input.height))
     return dataclasses.replace(head, **options)
 

@@ -2,10 +2,8 @@
 
 from collections.abc import Mapping
 
-import numpy as np
-
 from boxcar_server.arrays import Array
-from boxcar_server.families.evidence import are_offsets, are_scores, box_layout, boxes_and_scores
+from boxcar_server.families.evidence import are_offsets, are_scores, box_layout, boxes_and_scores, sum_to_one
 from boxcar_server.families.family import Family, Match, Sample
 from boxcar_server.ops.head import Head
 from boxcar_server.spec import Spec
@@ -18,8 +16,8 @@ def match(sample: Sample) -> Match | None:
     boxes, scores = sample.outputs[roles["boxes"]], sample.outputs[roles["scores"]]
     if are_offsets(boxes) or not are_scores(scores, sample):
         return None
-    ssd_or_yolov4 = boxes.shape[2:] == (1, 4) or np.allclose(scores.sum(axis=2), 1, atol=0.02)
-    return describe(sample, roles, likely=not ssd_or_yolov4)
+    like_yolov4 = boxes.shape[2:] == (1, 4) and box_layout(boxes)["normalized"]
+    return describe(sample, roles, likely=not like_yolov4 and not sum_to_one(scores))
 
 
 def describe(sample: Sample, roles: Mapping[str, str], *, likely: bool = True) -> Match:

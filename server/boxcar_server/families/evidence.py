@@ -22,6 +22,11 @@ def are_scores(values: Array, sample: Sample) -> bool:
     return bool(values.size) and (sample.head.activation not in (None, "none") or are_probabilities(values))
 
 
+def sum_to_one(scores: Array) -> bool:
+    """As those of a softmax that includes a background do."""
+    return bool(np.allclose(scores.sum(axis=-1), 1, atol=0.02))
+
+
 def are_offsets(boxes: Array) -> bool:
     """Decoded boxes have no negative size or far corner."""
     return bool(np.mean(boxes[..., 2:] < 0) > 0.05)

@@ -41,8 +41,8 @@ class Match:
     """Keys of the spec's `head` that the sample shows."""
     input: Mapping[str, Any] = field(default_factory=dict)
     """Keys of the spec's `input` in which this file departs from its family."""
-    lacks: str | None = None
-    """What the user must still say, if this is the family."""
+    fault: str | None = None
+    """What the user must change in the spec, if this is the family."""
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,19 @@ import numpy as np
 
 from boxcar._errors import InvalidInputError
 from boxcar_server.arrays import Array
-from boxcar_server.families.evidence import are_offsets, are_probabilities, box_layout, boxes_and_scores
+from boxcar_server.families.evidence import (
+    are_offsets,
+    are_probabilities,
+    box_layout,
+    boxes_and_scores,
+    sum_to_one,
+)
 from boxcar_server.families.family import Family, Match, Sample
 from boxcar_server.ops.head import Head
 from boxcar_server.spec import Input, PriorMap, Spec
 
 VARIANCES = (0.1, 0.2)
-LACKS_PRIORS = (
+NEEDS_PRIORS = (
     "Its boxes are offsets from priors, which the file does not hold. Write a boxcar.yaml that names it as "
     "`source` and lists them under `head.priors` (see examples/ultraface.yaml), and build from that."
 )
@@ -26,11 +32,12 @@ def match(sample: Sample) -> Match | None:
         return None
     boxes, scores = sample.outputs[roles["boxes"]], sample.outputs[roles["scores"]]
     head: dict[str, Any] = {"background": 0, "activation": "none" if are_probabilities(scores) else "softmax"}
-    if sample.head.priors or are_offsets(boxes):
-        lacks = None if sample.head.priors else LACKS_PRIORS
-        return Match(roles, scores.shape[2], head={**head, "variances": VARIANCES}, lacks=lacks)
-    softmax = bool(np.allclose(scores.sum(axis=2), 1, atol=0.02))
-    return Match(roles, scores.shape[2], likely=softmax, head={**head, **box_layout(boxes)})
+    columns, layout = scores.shape[2], box_layout(boxes)
+    if are_offsets(boxes) or (sample.head.priors and layout["box_format"] == "cxcywh"):
+        fault = None if sample.head.priors else NEEDS_PRIORS
+        return Match(roles, columns, head={**head, "variances": VARIANCES}, fault=fault)
+    fault = "It decodes its own boxes. Leave `head.priors` out." if sample.head.priors else None
+    return Match(roles, columns, likely=sum_to_one(scores), head={**head, **layout}, fault=fault)
 
 
 def read(outputs: Mapping[str, Array], spec: Spec) -> Head:

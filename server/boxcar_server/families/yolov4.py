@@ -1,7 +1,7 @@
 """Boxes [B, N, 1, 4] as corners in 0..1, and scores [B, N, classes] that include objectness."""
 
 from boxcar_server.families import decoded
-from boxcar_server.families.evidence import are_scores, boxes_and_scores
+from boxcar_server.families.evidence import are_scores, box_layout, boxes_and_scores
 from boxcar_server.families.family import Family, Match, Sample
 from boxcar_server.spec import Input
 
@@ -13,7 +13,8 @@ def match(sample: Sample) -> Match | None:
     boxes, scores = sample.outputs[roles["boxes"]], sample.outputs[roles["scores"]]
     if boxes.shape[2:] != (1, 4) or not are_scores(scores, sample):
         return None
-    return Match(roles, scores.shape[2], head={"box_format": "xyxy", "normalized": True})
+    layout = box_layout(boxes)
+    return Match(roles, scores.shape[2], likely=layout["normalized"], head=layout)
 
 
 FAMILY = Family("yolov4", "YOLOv4, v4-tiny and v4-csp", match, decoded.read, Input(resize="stretch"))
