@@ -32,20 +32,24 @@ def build(model: "str | os.PathLike[str] | Module", out: str | os.PathLike[str],
     request = read_request(model, spec_keys)
     check_device(request.asked)
     graphs = graphs_of(request)
-    for kind, text in graphs.notes:
-        log.warning("%s", text) if kind == "warning" else log.info("%s: %s", kind, text)
+    _log_notes(graphs)
     graphs = quantized(graphs)
-    spec = choose_backend(
-        graphs.spec.model_copy(update={"outputs": tuple(dict.fromkeys(graphs.spec.outputs))})
-    )
+    spec = choose_backend(graphs.spec)
     if "deepstream" in spec.outputs:
         check_deepstream(spec)
     repository = Path(out).expanduser()
     check_folders(repository, spec.name, folder_names(spec))  # before the engines, which take long
-    publish(
-        repository, spec.name, partial(write_detector, spec=spec, network_files=_network_files(spec, graphs))
-    )
+    files = _network_files(spec, graphs)
+    publish(repository, spec.name, partial(write_detector, spec=spec, network_files=files))
     return spec
+
+
+def _log_notes(graphs: Graphs) -> None:
+    for kind, text in graphs.notes:
+        if kind == "warning":
+            log.warning("%s", text)
+        else:
+            log.info("%s: %s", kind, text)
 
 
 def _network_files(spec: Spec, graphs: Graphs) -> dict[str, bytes]:

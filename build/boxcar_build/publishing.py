@@ -11,7 +11,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from boxcar import BoxcarError, InvalidInputError
-from boxcar_build.repository import owner_of
+from boxcar_build.repository import owner_of, versions_of
 
 log = logging.getLogger(__name__)
 
@@ -87,9 +87,13 @@ def _flush(folder: Path) -> None:
 def _commit(repository: Path, name: str, draft: Path) -> None:
     """A detector is several folders, and only one rename is atomic. So a linked copy stands in for the
     repository while its folders are changed, and one exchange brings it back with all of them."""
+    folders = (path for path in sorted(repository.iterdir()) if path.is_dir() and path != draft)
+    strays = [folder.name for folder in folders if not versions_of(folder)]
+    if strays:  # it may be a home or a project, and too large to link
+        log.warning("Triton takes every folder of %s for a model, and fails on %s", repository, strays[0])
     if draft.is_relative_to(repository):
         _swap_folders(repository, name, draft.rename(repository / _DRAFT))
-    elif _stand_in_for(repository, aside := draft / "aside"):
+    elif not strays and _stand_in_for(repository, aside := draft / "aside"):
         try:
             _swap_folders(aside, name, draft)
         finally:

@@ -51,9 +51,17 @@ def network_folder(repository: Path, spec: Spec) -> Path:
 
 def owner_of(folder: Path) -> str | None:
     """The name of the detector that a build wrote this folder for; None for anyone else's."""
-    config = folder / CONFIG_FILE
-    match = _OWNER.search(config.read_bytes()) if config.is_file() else None
+    try:
+        match = _OWNER.search((folder / CONFIG_FILE).read_bytes())
+    except OSError:
+        return None
     return match[1].decode() if match else None
+
+
+def versions_of(folder: Path) -> list[Path]:
+    """Any model's version folders, oldest first."""
+    versions = (path for path in folder.glob("[0-9]*") if path.name.isdecimal() and path.is_dir())
+    return sorted(versions, key=lambda path: int(path.name))
 
 
 def detectors_in(repository: Path) -> list[Spec]:
@@ -62,7 +70,7 @@ def detectors_in(repository: Path) -> list[Spec]:
 
 
 def _write_model(repository: Path, spec: Spec, config: ModelConfig) -> Path:
-    version = repository / config.name / VERSION
+    version: Path = repository / config.name / VERSION
     version.mkdir(parents=True)
     if config.backend != "python":  # Triton needs the folder, and Git and object stores drop empty ones
         (version / ".keep").touch()

@@ -126,6 +126,12 @@ def test_a_name_that_collides_is_refused(toy_model, repository, name, cause):
     assert contents(repository) == old
 
 
+def test_a_folder_that_is_no_model_is_kept_and_warned_of(toy_model, repository, caplog):
+    (repository / "photos").mkdir()
+    build(toy_model, repository, **NEW)
+    assert "fails on photos" in caplog.text and (repository / "photos").is_dir()
+
+
 def test_a_step_cannot_take_the_folder_of_another_detector(toy_model, repository):
     build(toy_model, repository, name="detector_fused", **OLD)
     with pytest.raises(BoxcarError, match="belongs to the detector detector_fused"):

@@ -11,7 +11,7 @@ from tritonclient.grpc.model_config_pb2 import DataType, ModelConfig
 from boxcar import InvalidInputError
 from boxcar_build.doctor.findings import Finding
 from boxcar_build.doctor.network_files import NetworkFile, Port, read_onnx, read_plan
-from boxcar_build.repository import CONFIG_FILE, owner_of
+from boxcar_build.repository import CONFIG_FILE, owner_of, versions_of
 
 _BACKENDS = {
     "ensemble": "ensemble",
@@ -69,11 +69,11 @@ def read_model(folder: Path, findings: list[Finding]) -> Model | None:
         return None
     if config.name not in ("", folder.name):
         fault(f"its config is named {config.name}, and its folder {folder.name}", "give both one name")
-    versions = [path for path in folder.iterdir() if path.name.isdecimal() and path.is_dir()]
+    versions = versions_of(folder)
     if not versions:
         fault("it has no version folder", f"make {folder / '1'}, or move the folder out if it is no model")
         return None
-    version = max(versions, key=lambda path: int(path.name))
+    version = versions[-1]
     backend = config.backend or _BACKENDS.get(config.platform) or _backend_of_files(version)
     network = None
     try:

@@ -31,7 +31,7 @@ def check_network(model: Model) -> Iterator[Finding]:
 def check_batch(model: Model, network: NetworkFile) -> Iterator[Finding]:
     wanted, file = model.config.max_batch_size, network.path.name
     fixed = [(name, port) for name, port in network.inputs.items() if port.shape and port.shape[0] > 0]
-    if wanted and fixed:
+    if fixed and wanted > (1 if network.tensorrt else 0):  # only TensorRT's backend takes 1 for a fixed 1
         name, port = fixed[0]
         yield Finding(
             "error",
