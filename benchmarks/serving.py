@@ -50,12 +50,14 @@ def one_frame(rig, model):
     rate, details = ours(rig, model, "fused", "shm", 1, 1)
     server = rig.server(model, peers.NOTHING)
     connect = functools.partial(peers.nothing_client, server.grpc_url, rig.photos.pixels[0].shape)
-    floor, spent = rig.measure(server, Load(connect, 1, 1))
+    floor = rig.measure(server, Load(connect, 1, 1))
     engine_ms = rig.local(model).engine_ms(1)
-    details["peer"] = {"engine_ms": engine_ms, **as_dict(floor, step_times(spent, peers.NOTHING))}
+    details["peer"] = {"engine_ms": engine_ms, **peer_details(floor, peers.NOTHING)}
     measure = "One frame, one client, fused, system shared memory"
     against = "bare engine + a Triton model that does nothing"
-    return Row(measure, model, against, rate.p50_ms, engine_ms + floor.p50_ms, at_most=1.25, details=details)
+    return Row(
+        measure, model, against, rate.p50_ms, engine_ms + floor.rate.p50_ms, at_most=1.25, details=details
+    )
 
 
 def jpeg_files(rig, model):
@@ -65,9 +67,9 @@ def jpeg_files(rig, model):
     rate, details = ours(rig, model, "fused", "raw", options.batch, options.concurrency, form="files")
     usual = []
     for batch in sorted({1, options.batch}):
-        peer, spent = rig.measure(server, Load(connect, batch, options.concurrency, "files"))
-        details[f"peer, {batch} a request"] = as_dict(peer, step_times(spent, peers.RAW_HEAD))
-        usual.append(peer.frames_per_s)
+        peer = rig.measure(server, Load(connect, batch, options.concurrency, "files"))
+        details[f"peer, {batch} a request"] = peer_details(peer, peers.RAW_HEAD)
+        usual.append(peer.rate.frames_per_s)
     details["boxes that both find"] = check_same_boxes(rig, model, connect)
     measure, against = "JPEG files over gRPC, fused, saturated", "client decodes, sends FP32 and runs NMS"
     return Row(measure, model, against, rate.frames_per_s, max(usual), "frames/s", 8, details=details)
@@ -78,13 +80,19 @@ def ours(rig, model, topology, transport, batch, concurrency, **shape):
     connect = functools.partial(
         boxcar_client, server.grpc_url, transport=transport, max_in_flight=concurrency
     )
-    rate, spent = rig.measure(server, Load(connect, batch, concurrency, **shape))
+    rate, spent, cores = rig.measure(server, Load(connect, batch, concurrency, **shape))
     times = dataclasses.asdict(server_times(spent, rig.spec(model, topology).name))
-    return rate, {"client": dataclasses.asdict(rate), **times.pop("steps"), "in our code": times}
+    return rate, {
+        "client": dataclasses.asdict(rate),
+        **times.pop("steps"),
+        "in our code": times,
+        "cores busy": cores,
+    }
 
 
-def as_dict(rate, times):
-    return dataclasses.asdict(rate) | dataclasses.asdict(times)
+def peer_details(measured, name):
+    rate, spent, cores = measured
+    return dataclasses.asdict(rate) | dataclasses.asdict(step_times(spent, name)) | {"cores busy": cores}
 
 
 def check_same_boxes(rig, model, connect_peer):

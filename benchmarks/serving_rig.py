@@ -3,9 +3,11 @@
 import collections
 import contextlib
 import functools
+import os
 import re
 import subprocess
 import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
@@ -20,6 +22,14 @@ from boxcar_build.bench.load import LoadGenerator
 from boxcar_build.bench.local import LocalDetector
 from boxcar_build.bench.photos import Photos
 from boxcar_build.repository import CONFIG_FILE, network_folder
+
+# The usual set-up's clients allocate megabytes for each frame, and should not page them in each time.
+CLIENT_ENVIRONMENT = {
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
+}
+
+Measured = collections.namedtuple("Measured", ["rate", "spent", "cores"])
 
 
 def photos_of_one_size(folder):
@@ -42,6 +52,7 @@ class Rig(contextlib.ExitStack):
 
     def __init__(self, options):
         super().__init__()
+        os.environ.update(CLIENT_ENVIRONMENT)
         self.options, self.photos = options, photos_of_one_size(options.photos)
         self._folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
         self._running = self.enter_context(contextlib.ExitStack())
@@ -79,12 +90,20 @@ class Rig(contextlib.ExitStack):
         return self._running.enter_context(contextlib.closing(generator))
 
     def measure(self, server, load):
-        """The rate, and what the load added to the server's counters."""
-        before, pid = read_counters(server.metrics_url), server.pid
+        """The rate, what the load added to the server's counters, and the cores that it kept busy."""
+        before, triton = read_counters(server.metrics_url), psutil.Process(server.pid)
+        groups = {
+            "clients": [psutil.Process(process.pid) for process in self.generator.processes],
+            "tritonserver": [triton],
+            "its models": triton.children(),
+        }
+        cpu_s, started = {name: _cpu_seconds(group) for name, group in groups.items()}, time.monotonic()
         rate = self.generator.measure(load, seconds=self.options.seconds)
-        if server.pid != pid:
+        if server.pid != triton.pid:
             raise RuntimeError("a model process died, and Triton was restarted")
-        return rate, read_counters(server.metrics_url, after_load=True) - before
+        wall_s = time.monotonic() - started
+        cores = {name: (_cpu_seconds(group) - cpu_s[name]) / wall_s for name, group in groups.items()}
+        return Measured(rate, read_counters(server.metrics_url, after_load=True) - before, cores)
 
     def _repository(self, model, kind):
         return self._folder / f"{Path(model).stem}-{kind}"
@@ -116,6 +135,10 @@ class Rig(contextlib.ExitStack):
             if self.options.no_queue_policy:
                 _drop_queue_policies(repository)
         return self._running.enter_context(serve(repository, triton_flags=flags))
+
+
+def _cpu_seconds(processes):
+    return sum(sum(process.cpu_times()[:2]) for process in processes)
 
 
 def _server_key(model, kind):

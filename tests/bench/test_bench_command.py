@@ -5,8 +5,9 @@ import sys
 import pytest
 from PIL import Image
 
-from boxcar import BoxcarError
+from boxcar import BoxcarError, OverloadedError
 from boxcar_build import build
+from boxcar_build.bench.served import measure_grid
 from boxcar_cli.bench import command
 from support.answers import numbered_frame
 
@@ -73,6 +74,18 @@ def test_a_refused_precision_fails_after_the_others_are_reported(bench, toy_mode
     assert (refused["label"], refused["points"], measured["label"]) == ("int8", [], "fp16")
     assert measured["agreement"] == {"share": 1, "boxes": 3, "fp32_boxes": 3}
     assert "100.0%" in capsys.readouterr().out
+
+
+def test_points_before_a_failure_are_kept(bench, toy_server, tmp_path, monkeypatch):
+    def giving_way(*arguments):
+        yield from measure_grid(*arguments)
+        raise OverloadedError("the queue stayed full")
+
+    monkeypatch.setattr("boxcar_build.bench.runs.measure_grid", giving_way)
+    with pytest.raises(BoxcarError, match="the queue stayed full"):
+        bench(url=toy_server.grpc_url, batch="1")
+    (run,) = json.loads((tmp_path / "new" / "bench.json").read_text())["runs"]
+    assert (len(run["points"]), run["error"]) == (1, "the queue stayed full")
 
 
 @pytest.mark.parametrize(

@@ -64,14 +64,14 @@ class LoadGenerator:
 
     def __init__(self, photos: Photos, *, processes: int) -> None:
         context = multiprocessing.get_context("spawn")  # neither gRPC nor CUDA survives a fork
-        self._pipes, self._processes = [], []
+        self._pipes, self.processes = [], []
         for _ in range(processes):
             ours, theirs = context.Pipe()
             process = context.Process(target=_work, args=(theirs,), daemon=True)
             process.start()
             theirs.close()
             self._pipes.append(ours)
-            self._processes.append(process)
+            self.processes.append(process)
         _ask(self._pipes, [photos] * processes)
 
     def measure(self, load: Load, *, seconds: float) -> Rate:
@@ -92,8 +92,9 @@ class LoadGenerator:
     def close(self) -> None:
         for pipe in self._pipes:
             pipe.close()
-        for process in self._processes:
-            process.join(timeout=5)  # time to give its shared memory back to the server
+        deadline = time.monotonic() + 5  # time to give their shared memory back to the server
+        for process in self.processes:
+            process.join(max(0, deadline - time.monotonic()))
             process.kill()
 
 
@@ -136,20 +137,25 @@ def _outcome(pipe: Connection, photos: Photos, load: Load, senders: range) -> li
 
 @contextlib.contextmanager
 def _sending(send: Send, frames: Sequence[Any], batch: int, senders: range) -> Iterator[list[Span]]:
+    """The block begins once each sender has had an answer. None pauses for it, so queues are full by then."""
     spans: list[Span] = []
-    stop = threading.Event()
+    stop, answered = threading.Event(), threading.Semaphore(0)
 
     def keep_sending(batches: Iterator[list[Any]]) -> None:
+        try:
+            send(next(batches))
+        finally:
+            answered.release()
         while not stop.is_set():
             request, started = next(batches), time.monotonic()
             send(request)
             spans.append((started, time.monotonic()))
 
-    feeds = [batches_of(frames, batch, first=sender * batch) for sender in senders]
-    with ThreadPoolExecutor(len(feeds)) as threads:
-        list(threads.map(send, map(next, feeds)))
-        loops = [threads.submit(keep_sending, feed) for feed in feeds]
+    with ThreadPoolExecutor(len(senders)) as threads:
+        loops = [threads.submit(keep_sending, batches_of(frames, batch, first=at * batch)) for at in senders]
         try:
+            for _ in loops:
+                answered.acquire()
             yield spans
         finally:
             stop.set()

@@ -1,5 +1,6 @@
 """The frames that a measurement sends."""
 
+import importlib.resources
 import io
 import itertools
 from collections.abc import Iterator, Sequence
@@ -13,7 +14,7 @@ from boxcar_server.arrays import Array, cupy
 
 MOST_FRAMES, MOST_BYTES = 64, 128 << 20
 """Every load process holds a copy."""
-_STOCK, _STOCK_WH = ("astronaut", "coffee", "chelsea", "rocket"), (640, 480)
+_STOCK = ("rocket.jpg", "astronaut.png", "coffee.png", "chelsea.png")
 _JPEG_QUALITY = 90
 
 Form = Literal["pixels", "files", "gpu"]
@@ -40,23 +41,13 @@ def batches_of(frames: Sequence[Any], batch: int, *, first: int = 0) -> Iterator
 
 def read_photos(sources: Sequence[str]) -> Photos:
     """Frames of pictures and videos, cropped and scaled to the first one's size; else a few stock photos."""
-    frames = _frames_of(sources) if sources else _stock_frames()
+    sources = sources or [str(importlib.resources.files("skimage") / "data" / name) for name in _STOCK]
+    samples = read_samples(choose_files(sources, most=MOST_FRAMES), most=MOST_FRAMES)
+    frames = (Image.fromarray(sample.pixels) for sample in samples)
     first = next(frames)
     others = itertools.islice(frames, max(0, MOST_BYTES // (first.width * first.height * 3) - 1))
     images = [first, *(ImageOps.fit(frame, first.size) for frame in others)]
     return Photos([np.asarray(image) for image in images], [_jpeg(image) for image in images])
-
-
-def _frames_of(sources: Sequence[str]) -> Iterator[Image.Image]:
-    for sample in read_samples(choose_files(sources, most=MOST_FRAMES), most=MOST_FRAMES):
-        yield Image.fromarray(sample.pixels)
-
-
-def _stock_frames() -> Iterator[Image.Image]:
-    import skimage.data
-
-    for name in _STOCK:
-        yield ImageOps.fit(Image.fromarray(getattr(skimage.data, name)()), _STOCK_WH)
 
 
 def _jpeg(image: Image.Image) -> bytes:

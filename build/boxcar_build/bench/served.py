@@ -13,7 +13,7 @@ from boxcar_build.bench.load import Load, LoadGenerator, Rate, boxcar_client
 from boxcar_build.bench.photos import Form, Photos
 
 CONCURRENCIES = (1, 4, 16)
-_SLOW_REQUEST_S = 600
+_SLOW_REQUEST_S = 120
 
 log = logging.getLogger(__name__)
 
