@@ -6,7 +6,6 @@ import threading
 import weakref
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
 from boxcar._detections import Detections
@@ -14,7 +13,7 @@ from boxcar._dispatch import Dispatcher
 from boxcar._errors import BoxcarError, InvalidInputError
 from boxcar._frames import FrameLike, gather
 from boxcar._options import Options, settled
-from boxcar._remote.address import KEY_VARIABLE, Access, parse_urls
+from boxcar._remote.address import KEY_VARIABLE, Access, parse_urls, read_certificates
 from boxcar._remote.replica import Replica, Transport
 from boxcar._remote.retries import Retrier
 from boxcar._remote.roster import Roster
@@ -60,7 +59,7 @@ class Client:
             transport, timeout_s=timeout_s, connect_timeout_s=connect_timeout_s, max_in_flight=max_in_flight
         )
         api_key = os.environ.get(KEY_VARIABLE, "") if api_key is None else api_key
-        access = Access(api_key.strip(), dict(headers or {}), Path(ca_file).read_bytes() if ca_file else None)
+        access = Access(api_key.strip(), dict(headers or {}), read_certificates(ca_file) if ca_file else None)
         open_replica = functools.partial(Replica, name=name, access=access, transport=transport)
         roster = Roster(parse_urls(url), open_replica, linger_s=timeout_s)
         self._retrier = Retrier(roster, timeout_s=timeout_s, connect_timeout_s=connect_timeout_s)

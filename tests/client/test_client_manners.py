@@ -1,3 +1,4 @@
+import json
 import logging
 import os
 import signal
@@ -24,6 +25,9 @@ from support.answers import assert_is_answer_to, numbered_frame
 
 KEY = "correct-horse"
 FRAME = numbered_frame(4)
+DEAD_MODEL = json.dumps(
+    {"error": "in ensemble 'detector', Stub process 'detector_fused_0_0' is not healthy."}
+)
 
 
 @pytest.fixture(scope="module")
@@ -115,12 +119,12 @@ def test_certificates_are_checked(guarded, gateway, tls):
         untrusted = url.replace("127.0.0.1", "localhost"), None
         misnamed = url.replace("localhost", "127.0.0.1"), tls / "tls.crt"
         for address, ca_file in (untrusted, misnamed):
-            with pytest.raises(UnavailableError, match=r"(?i)certificate|verif"):
+            with pytest.raises(UnavailableError, match=r"(?i)verif"):
                 Client(address, api_key=KEY, ca_file=ca_file, connect_timeout_s=0.5).detect(FRAME)
 
 
 def test_unavailable_is_retried_through_a_gateway(gateway, tls):
-    gateway.faults = [(503, '{"error": "Exceeds maximum queue size"}'), (502, "<html>"), (503, "")]
+    gateway.faults = [(503, '{"error": "Exceeds maximum queue size"}'), (502, "<html>"), (500, DEAD_MODEL)]
     with Client(gateway.url, ca_file=tls / "tls.crt", headers={"Authorization": "Bearer token"}) as client:
         assert_is_answer_to(4, client.detect(FRAME))
     assert inferences(gateway) == 4
@@ -194,6 +198,7 @@ def test_the_other_protocols_port_is_reported(toy_server):
         ({"url": []}, "no URL"),
         ({"url": "http://me:secret@localhost"}, "^a server's URL takes no password"),
         ({"transport": "fast"}, "one of auto"),
+        ({"ca_file": os.devnull}, "no PEM certificate"),
         ({"timeout_s": 0}, "timeout_s must be"),
         ({"api_key": "two\nlines"}, "^the key must be one line"),
     ],

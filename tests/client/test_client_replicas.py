@@ -37,8 +37,19 @@ def frames_served(server):
     return counted(server, "nv_inference_count")
 
 
+def wait_until_shared(client, servers, shares):
+    """Triton counts a request just after it answers, and a client finds a new replica a little late."""
+    for _ in range(50):
+        before = list(map(frames_served, servers))
+        client.detect_batch([numbered_frame(0)] * sum(shares))
+        time.sleep(0.05)
+        if [frames_served(server) - count for server, count in zip(servers, before, strict=True)] == shares:
+            return
+    pytest.fail(f"the load never came to be shared {shares}")
+
+
 def test_three_replicas_share_the_load_and_two_are_lost_mid_stream(repository, start):
-    killed, drained, survivor = servers = [start(repository, drain_s=5) for _ in range(3)]
+    killed, drained, survivor = servers = [start(repository) for _ in range(3)]
     draining = threading.Thread(target=drained.stop, kwargs={"drain_s": 5})
 
     def frames():
@@ -50,8 +61,7 @@ def test_three_replicas_share_the_load_and_two_are_lost_mid_stream(repository, s
 
     sent, received = [], []
     with Client([server.grpc_url for server in servers]) as client:
-        client.detect_batch([numbered_frame(number) for number in range(240)])
-        assert [frames_served(server) for server in servers] == [80, 80, 80]
+        wait_until_shared(client, servers, [80, 80, 80])
         for result in client.stream(frames(), batch_size=4, **NO_HELP_FROM_THE_STREAM):
             assert_is_answer_to(result.frame, result.detections)
             received.append(result.frame)
@@ -75,23 +85,14 @@ def test_every_address_of_a_name_is_used_as_the_name_changes(repository, start, 
             for found in look_up(ip, *rest, **named)
         ]
 
-    def wait_until_shares_are(*shares):
-        for _ in range(100):
-            before = frames_served(first), frames_served(second)
-            client.detect_batch([numbered_frame(0)] * 16)
-            if (frames_served(first) - before[0], frames_served(second) - before[1]) == shares:
-                return
-            time.sleep(0.05)
-        pytest.fail(f"the load never came to be shared {shares}")
-
     monkeypatch.setattr(socket, "getaddrinfo", dns)
     monkeypatch.setattr(roster, "SURVEY_EVERY_S", 0.05)
     with Client(first.grpc_url.replace("127.0.0.1", "pods.test")) as client:
-        wait_until_shares_are(16, 0)
+        wait_until_shared(client, [first, second], [16, 0])
         records.append("127.0.0.2")
-        wait_until_shares_are(8, 8)
+        wait_until_shared(client, [first, second], [8, 8])
         records.remove("127.0.0.1")
-        wait_until_shares_are(0, 16)
+        wait_until_shared(client, [first, second], [0, 16])
 
 
 def test_a_restart_mid_stream_loses_no_frame(repository, start):

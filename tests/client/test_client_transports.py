@@ -1,15 +1,17 @@
 import errno
 import gc
+import io
 import os
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+from PIL import Image
 
-from boxcar import BoxcarError, Client
+from boxcar import BoxcarError, Client, DeadlineExceededError
 from boxcar._remote import regions
-from support.answers import assert_is_answer_to, assert_same, counted, numbered_frame, png, regions_of
+from support.answers import assert_is_answer_to, assert_same, numbered_frame, png, regions_of
 
 PROTOCOLS = pytest.mark.parametrize("protocol", ["grpc_url", "http_url"])
 
@@ -55,12 +57,12 @@ def test_lossless_transports_agree(server, expected, protocol, transport, shrink
         assert len(regions_of(server)) == (transport != "raw")
 
 
-def test_jpeg_is_sent_only_on_request(server):
-    before = counted(server, "nv_inference_request_success", "detector_encoded")
-    for transport, files in [("auto", 0), ("jpeg", 1)]:
-        with Client(server.grpc_url, transport=transport) as client:
-            assert_is_answer_to(7, client.detect(numbered_frame(7, scale=3)), scale=3)
-        assert counted(server, "nv_inference_request_success", "detector_encoded") == before + files
+def test_jpeg_is_close_but_not_exact(server):
+    frame = numbered_frame(7, scale=3)
+    with Client(server.grpc_url) as lossless, Client(server.grpc_url, transport="jpeg") as lossy:
+        exact, close = lossless.detect(frame), lossy.detect(frame)
+    assert_is_answer_to(7, close, scale=3)
+    assert 0 < abs(close.scores[0] - exact.scores[0]) < 0.2
 
 
 def test_regions_are_reused_bounded_and_leave_no_file(server):
@@ -73,10 +75,37 @@ def test_regions_are_reused_bounded_and_leave_no_file(server):
         assert {region["name"] for region in regions_of(server)} == names
 
 
-def test_a_client_that_is_never_closed_unregisters_at_exit(server):
-    script = f"import boxcar, numpy; c = boxcar.Client({server.grpc_url!r}, transport='shm');"
-    script += "c.detect(numpy.zeros((9, 9, 3), 'uint8'))"
+def run_a_client(server, ending):
+    script = f"import boxcar, numpy, os; client = boxcar.Client({server.grpc_url!r}, transport='shm');"
+    script += f"client.detect(numpy.zeros((9, 9, 3), 'uint8')); {ending}"
     assert subprocess.run([sys.executable, "-c", script], check=True, capture_output=True).stderr == b""
+
+
+def test_a_client_that_is_never_closed_unregisters_at_exit(server):
+    run_a_client(server, "")
+    assert regions_of(server) == []
+
+
+@PROTOCOLS
+def test_a_dead_clients_regions_are_released_by_the_next_and_a_live_ones_are_not(server, protocol):
+    with Client(server.grpc_url) as living:
+        living.detect(numbered_frame(0))
+        (kept,) = regions_of(server)
+        run_a_client(server, "os._exit(0)")
+        assert len(regions_of(server)) == 2
+        with Client(getattr(server, protocol)) as client:
+            client.detect(numbered_frame(0))
+        assert regions_of(server) == [kept]
+
+
+@PROTOCOLS
+def test_a_region_is_released_after_a_request_that_was_given_up_on(server, protocol, monkeypatch):
+    Image.new("RGB", (5000, 5000)).save(slow_to_decode := io.BytesIO(), "GIF")
+    with Client(getattr(server, protocol)) as client:
+        client.detect(numbered_frame(0))
+        monkeypatch.setattr(client._retrier, "_timeout_s", 0.05)
+        with pytest.raises(DeadlineExceededError):
+            client.detect(slow_to_decode.getvalue())
     assert regions_of(server) == []
 
 

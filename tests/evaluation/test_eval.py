@@ -41,7 +41,7 @@ def coco(tmp_path):
 
     def annotation(number, image, row, column, category):
         x, y, *_ = toy_box(row, column, scale=4).tolist()
-        outline = [x + 8, y + 8, x + 40, y + 8, x + 40, y + 40, x + 8, y + 40]
+        outline = [x + 4, y + 4, x + 44, y + 4, x + 44, y + 44, x + 4, y + 44]
         return {
             "id": number,
             "image_id": image,

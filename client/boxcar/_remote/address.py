@@ -1,8 +1,10 @@
 """Where servers are, and what it takes to be let in."""
 
+import os
 import socket
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from boxcar._errors import InvalidInputError, UnavailableError
@@ -17,7 +19,7 @@ class Access:
     api_key: str = field(repr=False)
     """Empty for none."""
     headers: Mapping[str, str] = field(repr=False)
-    ca_pem: bytes | None
+    ca_pem: str | None
 
     def __post_init__(self) -> None:
         for name, value in {"the key": self.api_key, **self.headers}.items():
@@ -55,6 +57,13 @@ class Url:
         except (OSError, UnicodeError) as error:
             raise UnavailableError(f"cannot find the host of {self}: {error}") from error
         return [str(address[0]) for *_, address in found]
+
+
+def read_certificates(path: str | os.PathLike[str]) -> str:
+    pem = Path(path).read_text(encoding="ascii", errors="ignore")  # bundles have comments in any language
+    if "-----BEGIN CERTIFICATE-----" not in pem:
+        raise InvalidInputError(f"{path} holds no PEM certificate")
+    return pem
 
 
 def parse_urls(urls: str | Iterable[str]) -> list[Url]:

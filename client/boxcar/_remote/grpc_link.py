@@ -24,7 +24,6 @@ _KINDS: dict[grpc.StatusCode, type[errors.BoxcarError]] = {
 _CHANNEL_OPTIONS = (
     ("grpc.max_send_message_length", MAX_GRPC_MESSAGE_SIZE),
     ("grpc.max_receive_message_length", MAX_GRPC_MESSAGE_SIZE),
-    ("grpc.enable_retries", 0),
     ("grpc.enable_http_proxy", 0),
     ("grpc.use_local_subchannel_pool", 1),
     ("grpc.initial_reconnect_backoff_ms", 100),
@@ -45,7 +44,8 @@ class GrpcLink:
         options = (*_CHANNEL_OPTIONS, ("grpc.default_authority", url.authority()))
         target = f"{'ipv6' if ':' in ip else 'ipv4'}:{url.authority(ip)}"
         if url.uses_tls:
-            self._channel = grpc.secure_channel(target, grpc.ssl_channel_credentials(access.ca_pem), options)
+            trust = grpc.ssl_channel_credentials(access.ca_pem and access.ca_pem.encode())
+            self._channel = grpc.secure_channel(target, trust, options)
         else:
             self._channel = grpc.insecure_channel(target, options)
         self._stub = service_pb2_grpc.GRPCInferenceServiceStub(self._channel)
@@ -82,13 +82,23 @@ class GrpcLink:
             )
             self._call(self._stub.SystemSharedMemoryRegister, message, deadline)
 
-    def unregister(self, region: str, cuda: CudaHandle | None, deadline: float) -> None:
-        if cuda:
+    def unregister(self, region: str, deadline: float, *, on_gpu: bool) -> None:
+        if on_gpu:
             message = service_pb2.CudaSharedMemoryUnregisterRequest(name=region)
             self._call(self._stub.CudaSharedMemoryUnregister, message, deadline)
         else:
             message = service_pb2.SystemSharedMemoryUnregisterRequest(name=region)
             self._call(self._stub.SystemSharedMemoryUnregister, message, deadline)
+
+    def region_names(self, deadline: float, *, on_gpu: bool) -> list[str]:
+        if on_gpu:
+            method, message = self._stub.CudaSharedMemoryStatus, service_pb2.CudaSharedMemoryStatusRequest()
+        else:
+            method, message = (
+                self._stub.SystemSharedMemoryStatus,
+                service_pb2.SystemSharedMemoryStatusRequest(),
+            )
+        return list(self._call(method, message, deadline).regions)
 
     def close(self) -> None:
         self._channel.close()

@@ -59,10 +59,15 @@ class HttpLink:
         where: dict[str, Any] = {"key": f"/{region}", "offset": 0}
         if cuda:
             where = {"raw_handle": {"b64": base64.b64encode(cuda.raw).decode()}, "device_id": cuda.device_id}
-        self._json("POST", _region_path(region, cuda) + "/register", {**where, "byte_size": nbytes}, deadline)
+        path = f"{_memory_api(on_gpu=cuda is not None)}/region/{region}/register"
+        self._json("POST", path, {**where, "byte_size": nbytes}, deadline)
 
-    def unregister(self, region: str, cuda: CudaHandle | None, deadline: float) -> None:
-        self._json("POST", _region_path(region, cuda) + "/unregister", None, deadline)
+    def unregister(self, region: str, deadline: float, *, on_gpu: bool) -> None:
+        self._json("POST", f"{_memory_api(on_gpu=on_gpu)}/region/{region}/unregister", None, deadline)
+
+    def region_names(self, deadline: float, *, on_gpu: bool) -> list[str]:
+        regions = self._json("GET", f"{_memory_api(on_gpu=on_gpu)}/status", None, deadline)
+        return [region["name"] for region in regions]
 
     def close(self) -> None:
         self._pool.close()
@@ -101,8 +106,8 @@ class HttpLink:
         return answer
 
 
-def _region_path(region: str, cuda: CudaHandle | None) -> str:
-    return f"{'cuda' if cuda else 'system'}sharedmemory/region/{region}"
+def _memory_api(*, on_gpu: bool) -> str:
+    return "cudasharedmemory" if on_gpu else "systemsharedmemory"
 
 
 def _complaint(answer: urllib3.BaseHTTPResponse) -> str:

@@ -45,7 +45,9 @@ class Link(Protocol):
 
     def register(self, region: str, nbytes: int, cuda: CudaHandle | None, deadline: float) -> None: ...
 
-    def unregister(self, region: str, cuda: CudaHandle | None, deadline: float) -> None: ...
+    def unregister(self, region: str, deadline: float, *, on_gpu: bool) -> None: ...
+
+    def region_names(self, deadline: float, *, on_gpu: bool) -> list[str]: ...
 
     def close(self) -> None: ...
 
@@ -65,6 +67,8 @@ def translate(kind: type[errors.BoxcarError], message: str, url: Url) -> errors.
         return errors.ModelNotFoundError(f"{url}: {message}")
     if "maximum queue size" in message or "timeout expired" in message:
         return errors.OverloadedError(f"{url} is overloaded; send less or add replicas ({message})")
+    if "Stub process" in message:  # a model's process has died, and its server is about to be replaced
+        return errors.UnavailableError(f"{url} is unavailable: {message}")
     if kind is errors.UnavailableError:
         return kind(f"{url} is unavailable; is a server running there, with that protocol? ({message})")
     if kind is errors.DeadlineExceededError:

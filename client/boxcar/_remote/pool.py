@@ -4,11 +4,11 @@ import contextlib
 import logging
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from boxcar._errors import BoxcarError, DeadlineExceededError, UnavailableError
 from boxcar._remote.link import CONNECT_TIMEOUT_S, Link
-from boxcar._remote.regions import CudaRegion, Region, SystemRegion
+from boxcar._remote.regions import CudaRegion, Region, SystemRegion, is_orphan
 
 SMALLEST_REGION = 1 << 20
 ASK_AGAIN_S = 60.0
@@ -28,6 +28,7 @@ class RegionPool:
     def __init__(self, link: Link, device_id: int | None = None) -> None:
         self._link = link
         self._device_id = device_id
+        self._on_gpu = device_id is not None
         self._idle: deque[Region] = deque()
         self._refused_until = 0.0
         self.refusal = ""
@@ -43,7 +44,7 @@ class RegionPool:
             if refused:
                 self._idle.append(region)
             else:
-                self._unregister([region])
+                self._unregister([region.name])
         return None if refused else self._create(nbytes, deadline)
 
     @contextlib.contextmanager
@@ -58,7 +59,7 @@ class RegionPool:
             # An old region is lost by a restart. A new one, by a proxy that sends each call elsewhere.
             if region.is_new:
                 self._refuse(error)
-            self._unregister([region])
+            self._unregister([region.name])
         else:
             self._put_back(region)
 
@@ -72,7 +73,7 @@ class RegionPool:
         with contextlib.suppress(IndexError):
             while True:
                 regions.append(self._idle.pop())
-        self._unregister(regions)
+        self._unregister(region.name for region in regions)
 
     def _put_back(self, region: Region) -> None:
         region.is_new = False
@@ -86,18 +87,32 @@ class RegionPool:
 
     def _create(self, nbytes: int, deadline: float) -> Region | None:
         nbytes = max(SMALLEST_REGION, 1 << (nbytes - 1).bit_length())
+        region: Region
         try:
             if self._device_id is None:
-                return SystemRegion(self._link, nbytes, deadline)
-            return CudaRegion(self._link, nbytes, self._device_id, deadline)
+                region = SystemRegion(self._link, nbytes, deadline)
+            else:
+                region = CudaRegion(self._link, nbytes, self._device_id, deadline)
         except (UnavailableError, DeadlineExceededError):
             raise
         except (BoxcarError, OSError) as error:
             self._refuse(error)
             return None
+        with contextlib.suppress(BoxcarError):  # the server would hold a killed client's memory for ever
+            self._unregister(filter(is_orphan, self._link.region_names(deadline, on_gpu=self._on_gpu)))
+        return region
 
-    def _unregister(self, regions: list[Region]) -> None:
+    def _unregister(self, names: Iterable[str]) -> None:
+        """Triton refuses while it still works on a request that we gave up on, so allow it a moment."""
         deadline = time.monotonic() + CONNECT_TIMEOUT_S
-        for region in regions:
-            with contextlib.suppress(BoxcarError):  # a server that is gone has let go of it
-                self._link.unregister(region.name, region.cuda, deadline)
+        for name in names:
+            while time.monotonic() < deadline and self._is_kept(name, deadline):
+                time.sleep(0.02)
+
+    def _is_kept(self, name: str, deadline: float) -> bool:
+        """Ask the server to let go of a region. One that cannot be reached is taken to have done so."""
+        try:
+            self._link.unregister(name, deadline, on_gpu=self._on_gpu)
+        except BoxcarError as error:
+            return "in use" in str(error)
+        return False

@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import re
 import secrets
 from pathlib import Path
 
@@ -15,8 +16,19 @@ from boxcar._remote.link import CudaHandle, Link
 SHM_FOLDER = Path("/dev/shm")
 
 
+def is_orphan(name: str) -> bool:
+    """Whether a region that a server on this machine lists was made by a process that has ended."""
+    made_by = re.fullmatch(rf"{_prefix()}_(\d+)_[0-9a-f]+", name)
+    return made_by is not None and not Path("/proc", made_by[1]).exists()
+
+
 def _new_name() -> str:
-    return f"boxcar_{secrets.token_hex(16)}"
+    return f"{_prefix()}_{os.getpid()}_{secrets.token_hex(16)}"
+
+
+def _prefix() -> str:
+    """A process id means nothing outside its namespace, as in another container."""
+    return f"boxcar_{Path('/proc/self/ns/pid').stat().st_ino}"
 
 
 class SystemRegion:
@@ -26,7 +38,6 @@ class SystemRegion:
     file is unlinked as soon as both sides have mapped it, so that no crash can leave it behind.
     """
 
-    cuda = None
     is_new = True
 
     def __init__(self, link: Link, nbytes: int, deadline: float) -> None:
@@ -58,14 +69,14 @@ class CudaRegion:
                 allocation = cupy.cuda.Memory(nbytes)  # not from CuPy's pool: a handle shares all of one
                 self._memory = cupy.ndarray((nbytes,), np.uint8, cupy.cuda.MemoryPointer(allocation, 0))
                 self._stream = cupy.cuda.Stream(non_blocking=True)
-                self.cuda = CudaHandle(bytes(cupy.cuda.runtime.ipcGetMemHandle(allocation.ptr)), device_id)
+                handle = CudaHandle(bytes(cupy.cuda.runtime.ipcGetMemHandle(allocation.ptr)), device_id)
         except cupy.cuda.runtime.CUDARuntimeError as error:
             raise BoxcarError(f"CUDA cannot share memory on GPU {device_id}: {error}") from error
-        link.register(self.name, nbytes, self.cuda, deadline)
+        link.register(self.name, nbytes, handle, deadline)
 
     def fill(self, payload: Payload) -> None:
         assert isinstance(payload, PixelPayload), "Triton reads files on the host"
-        with load_cupy().cuda.Device(self.cuda.device_id), self._stream:
+        with load_cupy().cuda.Device(self._memory.device.id), self._stream:
             rows = self._memory[: payload.nbytes].reshape(payload.shape)
             for index, frame in enumerate(payload.frames):
                 if isinstance(frame, GpuFrame):

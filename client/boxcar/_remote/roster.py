@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import math
 import random
 import threading
 import time
@@ -49,9 +50,8 @@ class Roster:
         return live[next(self._turns) % len(live)]
 
     def close(self) -> None:
-        self._ips, self._listed = {}, []
-        while self._replicas:
-            self._replicas.popitem()[1].close()
+        for replica in list(self._replicas.values()):
+            replica.close()
 
     def _survey_until_live(self, deadline: float) -> list[Live]:
         failures: list[BoxcarError] = []
@@ -68,13 +68,14 @@ class Roster:
 
     def _survey_quietly(self) -> None:
         with self._surveying:
-            for failure in self._survey(time.monotonic() + CONNECT_TIMEOUT_S):
+            for failure in self._survey(math.inf):
                 log.debug("%s", failure)
 
     def _survey(self, deadline: float) -> list[BoxcarError]:
         """Look the hosts up again, and ask each replica that is down what it serves."""
         failures = self._look_up()
-        for replica in self._listed:
+        # Shuffled, or a few silent addresses could always use up the time before a good one's turn.
+        for replica in random.sample(self._listed, len(self._listed)):
             try:
                 if replica.info is None:
                     replica.read_info(min(deadline, time.monotonic() + CONNECT_TIMEOUT_S))

@@ -1,0 +1,69 @@
+"""The blocks of docs/rest.md, run as they stand."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from support.toy import LABELS, toy_box, toy_frame
+
+PAGE = (Path(__file__).parents[2] / "docs" / "rest.md").read_text()
+SCALE = 32
+BOXES = np.array([toy_box(1, 2, scale=SCALE), toy_box(5, 4, scale=SCALE)])
+
+
+@pytest.fixture
+def run_section(toy_server, tmp_path):
+    frame = toy_frame((1, 2, 0, 0.9), (5, 4, 2, 0.6), (3, 6, 1, 0.3), scale=SCALE)
+    grain = np.random.default_rng(0).integers(0, 16, frame.shape, np.uint8)
+    Image.fromarray(frame + grain).save(tmp_path / "photo.jpg", quality=98)
+    assert (tmp_path / "photo.jpg").stat().st_size > 1 << 20  # too long to be an argument
+    environment = {
+        **os.environ,
+        "HTTP": toy_server.http_url.removeprefix("http://"),
+        "GRPC": toy_server.grpc_url.removeprefix("grpc://"),
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+    }
+    programs = {"sh": ["bash", "-eo", "pipefail", "-c"], "python": [sys.executable, "-c"]}
+
+    def run(title, *needs):
+        if missing := [program for program in needs if not shutil.which(program)]:
+            pytest.skip(f"needs {missing[0]}")
+        section = PAGE.split(f"\n## {title}\n")[1].split("\n## ")[0]
+        return [
+            subprocess.check_output([*programs[language], block], cwd=tmp_path, env=environment, text=True)
+            for language, block in re.findall(r"```(\w+)\n(.*?)```", section, re.DOTALL)
+        ]
+
+    return run
+
+
+def test_curl(run_section):
+    lines, labels = run_section("curl", "curl", "jq")
+    objects = [json.loads(line) for line in lines.splitlines()]
+    assert [found["box_xyxy"] for found in objects] == pytest.approx(BOXES)
+    assert [found["class_id"] for found in objects] == [0, 2]
+    assert json.loads(labels) == list(LABELS)
+
+
+def test_tritonclient(run_section):
+    (printed,) = run_section("tritonclient")
+    assert json.loads(printed) == pytest.approx(BOXES)
+
+
+def test_grpcurl(run_section):
+    (printed,) = run_section("grpcurl", "grpcurl", "jq")
+    assert np.loadtxt(printed.splitlines()) == pytest.approx(BOXES)
+
+
+def test_perf_analyzer(run_section):
+    files, frames = run_section("perf_analyzer", "perf_analyzer", "jq")
+    for report in (files, frames):
+        assert float(re.search(r"Concurrency: 2, throughput: ([\d.]+)", report)[1]) > 0
