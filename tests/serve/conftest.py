@@ -1,0 +1,8 @@
+import pytest
+
+from support.operating import echo_repository
+
+
+@pytest.fixture(scope="session")
+def echo(tmp_path_factory):
+    return echo_repository(tmp_path_factory.mktemp("echo"))

@@ -1,0 +1,91 @@
+import os
+import signal
+from concurrent.futures import wait
+from pathlib import Path
+
+import psutil
+import pytest
+
+from boxcar_build.serving.process import is_dead
+from support.operating import (
+    ECHO_MODEL,
+    FREE_PORTS,
+    assert_answers_frame,
+    boxcar,
+    echo_repository,
+    gated_repository,
+    held,
+    is_ready,
+    numbered_frame,
+    processes_of,
+    running,
+    send,
+    stock_client,
+    wait_until,
+    waiting_requests,
+)
+
+
+def belongings(pid, temporary):
+    """A function that lists what is left of all that this command has made."""
+    processes = psutil.Process(pid).children(recursive=True)
+
+    def left():
+        files = [*Path("/dev/shm").glob(f"boxcar_{pid}_*"), *temporary.glob("boxcar-*")]
+        return files + [process for process in processes if not is_dead(process)]
+
+    assert {path.parent for path in left() if isinstance(path, Path)} == {Path("/dev/shm"), temporary}
+    return left
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_nothing_is_left_behind(echo, tmp_path, ending):
+    command = boxcar("serve", echo, *FREE_PORTS)
+    with running(command, environment={"TMPDIR": str(tmp_path)}, start_new_session=True) as server:
+        left = belongings(server.process.pid, tmp_path)
+        os.killpg(server.process.pid, ending)
+        if ending == signal.SIGKILL:
+            wait_until(lambda: not left())
+        else:
+            assert server.process.wait() == 0
+            assert not left()
+            assert len(server.process.stderr.readlines()) == 1
+
+
+def test_a_second_ctrl_c_ends_the_drain(echo, tmp_path):
+    command = boxcar("serve", echo, *FREE_PORTS, "--drain-seconds=3000")
+    with running(command, environment={"TMPDIR": str(tmp_path)}) as server:
+        left = belongings(server.process.pid, tmp_path)
+        processes_of(server.process.pid, "echo")[0].parent().suspend()
+        server.process.send_signal(signal.SIGINT)
+        assert "again" in server.process.stderr.readline()
+        server.process.send_signal(signal.SIGINT)
+        assert server.process.wait(60) == 0
+        assert not left()
+
+
+def test_ctrl_c_while_a_model_loads(tmp_path):
+    repository = echo_repository(tmp_path / "slow", model="import time; time.sleep(3000)" + ECHO_MODEL)
+    with psutil.Popen(
+        boxcar("serve", repository, *FREE_PORTS), env=os.environ | {"TMPDIR": str(tmp_path)}
+    ) as process:
+        wait_until(lambda: processes_of(process.pid, "echo"))
+        left = belongings(process.pid, tmp_path)
+        process.send_signal(signal.SIGINT)
+        process.wait(60)
+    assert not left()
+
+
+def test_sigterm_turns_health_red_and_answers_requests_that_are_between_steps(toy_model, tmp_path):
+    command = boxcar("serve", gated_repository(toy_model, tmp_path), *FREE_PORTS, "--drain-seconds=120")
+    with running(command) as server, stock_client(server) as client:
+        with held(tmp_path, "detector_backbone"):
+            futures = [send(client, numbered_frame(number)) for number in range(50)]
+            wait_until(lambda: waiting_requests(server, "detector_backbone") > 20)
+            server.process.terminate()
+            wait_until(lambda: not is_ready(server))
+            # In this time Triton, left to itself, would close the queue of the last step.
+            assert not wait(futures, timeout=1.5).done
+        for number, future in enumerate(futures):
+            assert_answers_frame(future.result(), number)
+        assert server.process.wait() == 0
