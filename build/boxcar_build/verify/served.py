@@ -19,7 +19,7 @@ from boxcar_build.verify.reference import Reference, with_fields
 from boxcar_server.arrays import Array
 from boxcar_server.detector import Detector
 from boxcar_server.spec import Spec
-from boxcar_server.stages.stage import TABLE, Tensors
+from boxcar_server.stages.stage import CANDIDATES, TABLE, Tensors
 
 SLOW_FRAME_S = 600
 _NEVER = 2.0
@@ -51,6 +51,7 @@ class InProcess:
     def look(self, frame: Array) -> Inside:
         tensors = {name: _on_host(value) for name, value in self._detector.trace([frame]).items()}
         candidates = self._reference.candidates(tensors)[: self._spec.limits.max_detections]
+        del tensors[CANDIDATES]  # so that, as for an ensemble, a cap shows in the boxes that it costs
         return Inside(
             tensors, candidates, self._reference.kept(tensors), self._spec.tensor_dtype == "float16"
         )
