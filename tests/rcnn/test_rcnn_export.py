@@ -208,13 +208,14 @@ def test_unknown_name_lists_the_known():
 
 
 @oracle
-def test_failed_download_gives_the_address(monkeypatch):
+@pytest.mark.parametrize("weights", [None, "COCO_V1"])
+def test_failed_download_gives_the_address(weights, monkeypatch):
     def refuse(*_, **__):
         raise urllib.error.URLError("no route")
 
     monkeypatch.setattr("torchvision.models.WeightsEnum.get_state_dict", refuse)
     with pytest.raises(BoxcarError, match=r"no route.*Fetch https://.*\.pth.*--weights"):
-        import_torchvision(Spec(source=f"torchvision:{MOBILENET}"))
+        import_torchvision(Spec(source=f"torchvision:{MOBILENET}", weights=weights))
 
 
 def test_without_pytorch_the_extra_is_named(monkeypatch):

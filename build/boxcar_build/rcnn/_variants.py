@@ -29,13 +29,14 @@ _OTHER_ROUTE = "For a model with other parts, pass the module itself to boxcar_b
 def load_variant(name: str, weights: str | None) -> tuple[torch.nn.Module, list[Note]]:
     if name not in VARIANTS:
         raise InvalidInputError(f"torchvision:{name} cannot be served. Choose from {', '.join(VARIANTS)}.")
-    if weights is None:
-        return _pretrained(name), [Note("read", "weights: torchvision's, trained on COCO")]
+    published = models.get_model_weights(name).__members__
+    if weights is None or weights in published:
+        chosen = published[weights or "DEFAULT"]
+        return _pretrained(name, chosen), [Note("read", f"weights: torchvision's {chosen.name}")]
     return _fine_tuned(name, Path(weights).expanduser()), [Note("read", f"weights: {weights}")]
 
 
-def _pretrained(name: str) -> torch.nn.Module:
-    weights = models.get_model_weights(name).DEFAULT
+def _pretrained(name: str, weights: Any) -> torch.nn.Module:
     try:
         module: torch.nn.Module = models.get_model(name, weights=weights)
     except (OSError, RuntimeError) as error:
