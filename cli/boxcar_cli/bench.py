@@ -29,7 +29,7 @@ def _option(text: str, metavar: str, panel: str | None = None, *names: str, **li
 def command(
     sources: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[SOURCE...]", help="Pictures or videos to send; else four stock photos."),
+        typer.Argument(metavar="SOURCE", help="Pictures or videos to send; else four stock photos."),
     ] = None,
     model: ModelOption = None,
     url: UrlOption = None,

@@ -129,9 +129,8 @@ def _outcome(pipe: Connection, photos: Photos, load: Load, senders: range) -> li
         if not told:
             pipe.send(False)
             pipe.recv()
-        return (
-            error if isinstance(error, BoxcarError) else RuntimeError(repr(error))
-        )  # not all can be pickled
+        # Not every library's errors can be pickled.
+        return error if isinstance(error, BoxcarError) else BoxcarError(f"a load process failed: {error!r}")
     return spans
 
 
