@@ -5,6 +5,7 @@ import logging
 
 from boxcar import BoxcarError, InvalidInputError
 from boxcar_build import hardware
+from boxcar_build.serving.triton import find_triton
 from boxcar_server import tensorrt_api
 from boxcar_server.spec import Backend, Spec
 
@@ -70,8 +71,6 @@ def _backend_and_reason(spec: Spec) -> tuple[Backend, str]:
 
 
 def _triton_has_tensorrt() -> bool:
-    from boxcar_build.serving.triton import find_triton
-
     try:
         return "tensorrt" in find_triton().backends
     except BoxcarError:

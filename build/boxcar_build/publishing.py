@@ -40,8 +40,9 @@ def publish(repository: Path, name: str, write: Callable[[Path], None]) -> None:
         repository.mkdir(parents=True, exist_ok=True)
         with FileLock(repository / LOCK_FILE), _draft_folder(repository) as draft:
             write(draft / "new")
-            _flush(draft / "new")
             check_folders(repository, name, [folder.name for folder in (draft / "new").iterdir()])
+            _keep_added_files(repository / name, draft / "new" / name)
+            _flush(draft / "new")
             _commit(repository, name, draft)
     except OSError as error:
         raise BoxcarError(
@@ -78,9 +79,20 @@ def _can_link(file: Path, new_folder: Path) -> bool:
     return True
 
 
+def _keep_added_files(old: Path, new: Path) -> None:
+    """A spec's paths start at its folder, so that is where people put the model file and its labels."""
+    for path in old.glob("*"):
+        if path.name == _DRAFT or (new / path.name).exists():
+            continue
+        if path.is_dir() and not path.is_symlink():
+            shutil.copytree(path, new / path.name, symlinks=True)
+        else:
+            shutil.copy2(path, new / path.name, follow_symlinks=False)
+
+
 def _flush(folder: Path) -> None:
     for file in filter(Path.is_file, folder.rglob("*")):
-        with file.open("ab") as handle:
+        with file.open("rb") as handle:
             os.fsync(handle.fileno())
 
 

@@ -17,7 +17,7 @@ from boxcar_server.spec_file import read_spec, write_spec
 CONFIG_FILE = "config.pbtxt"
 VERSION = "1"
 
-_HEADER = "# Written by `boxcar build` for the detector {name}. A rebuild replaces this folder.\n"
+_HEADER = "# Written by `boxcar build` for the detector {name}. Edit its boxcar.yaml, not this file.\n"
 _OWNER = re.compile(rb"# Written by `boxcar build` for the detector (\S+)\. ")
 _MODEL_PY = "from boxcar_server.model import TritonPythonModel  # noqa: F401\n"
 

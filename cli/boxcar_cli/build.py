@@ -38,7 +38,8 @@ def command(
         str | None, _option("What runs the network: auto, tensorrt_plan, python or onnxruntime.")
     ] = None,
     outputs: Annotated[
-        list[str] | None, _option("Add a model for batched-nms, efficient-nms or deepstream. Repeatable.")
+        list[str] | None,
+        _option("Add a model for batched-nms, efficient-nms or deepstream. Repeatable.", metavar="KIND"),
     ] = None,
     weights: Annotated[str | None, _option("For torchvision:NAME: a file, or the name of weights.")] = None,
     labels: Annotated[Path | None, _option("A label a line, or a dataset YAML.", panel=_FILE)] = None,
@@ -71,7 +72,7 @@ def command(
         outputs=outputs or None,
     )
     spec = build(model, out, **keys)
-    typer.echo(f"Built {spec.name} in {out}. Its spec is {out / spec.name / 'boxcar.yaml'}.")
+    typer.echo(f"built {spec.name}; its spec is {out / spec.name / 'boxcar.yaml'}")
 
 
 def _given(**keys: Any) -> dict[str, Any]:

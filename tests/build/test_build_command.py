@@ -1,11 +1,14 @@
 import logging
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from boxcar import BoxcarError
-from boxcar_build import build, hardware
+from boxcar_build import backends, build, hardware
+from boxcar_server import tensorrt_api
+from boxcar_server.spec import Spec
 from boxcar_server.spec_file import read_spec
 from support.repositories import contents, edit, run_boxcar
 from support.toy import write_toy_model
@@ -62,9 +65,25 @@ def test_a_backend_on_the_wrong_device_is_refused(toy_model, tmp_path, device, b
         build(toy_model, tmp_path, device=device, backend=backend)
 
 
-def test_a_fused_detector_runs_its_engine_in_python(toy_model, tmp_path, no_gpu):
-    spec = build(toy_model, tmp_path, backend="tensorrt_plan", topology="fused")
-    assert (spec.device, spec.backend) == ("gpu", "python")
+@pytest.mark.parametrize(
+    ("module", "triton_has", "topology", "batches", "backend"),
+    [
+        ("tensorrt", {"tensorrt"}, "ensemble", True, "tensorrt_plan"),
+        ("tensorrt", {"python"}, "ensemble", True, "python"),
+        ("tensorrt_rtx", {"tensorrt"}, "ensemble", True, "python"),
+        ("tensorrt", {"tensorrt"}, "fused", True, "python"),
+        ("tensorrt", {"tensorrt"}, "ensemble", False, "python"),
+    ],
+)
+def test_tensorrt_plan_is_chosen_only_where_it_can_run(
+    monkeypatch, module, triton_has, topology, batches, backend
+):
+    monkeypatch.setattr(backends, "gpu_obstacle", lambda: None)
+    monkeypatch.setattr(tensorrt_api, "installed_module", lambda: module)
+    monkeypatch.setattr(backends, "find_triton", lambda: SimpleNamespace(backends=triton_has))
+    networks = {"backbone": {"inputs": {}, "outputs": {}, "batches": batches}}
+    spec = backends.choose_backend(Spec(topology=topology, networks=networks))
+    assert (spec.device, spec.backend) == ("gpu", backend)
 
 
 def test_keys_merge_deeply_over_those_of_a_spec_file(toy_model, tmp_path):

@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -124,6 +125,16 @@ def test_a_name_that_collides_is_refused(toy_model, repository, name, cause):
     with pytest.raises(BoxcarError, match=cause):
         build(toy_model, repository, name=name, **NEW)
     assert contents(repository) == old
+
+
+def test_a_rebuild_keeps_what_was_put_beside_the_spec(toy_model, repository, draft_place):
+    home = repository / "detector"
+    (home / "weights").mkdir()
+    (home / "notes.txt").write_text("mine")
+    source = Path(shutil.copy(toy_model, home / "weights"))
+    build(source, repository, **NEW)
+    assert source.read_bytes() == toy_model.read_bytes()
+    assert (home / "notes.txt").read_text() == "mine"
 
 
 def test_a_folder_that_is_no_model_is_kept_and_warned_of(toy_model, repository, caplog):

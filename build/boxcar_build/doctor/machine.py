@@ -102,7 +102,8 @@ def _triton() -> Finding:
         _ = triton.flags  # runs the binary
     except BoxcarError as error:
         return Finding("error", "Triton", str(error))
-    return Finding("ok", "Triton", f"{triton}, with the backends {', '.join(sorted(triton.backends))}")
+    version = "{}.{}".format(*triton.version)
+    return Finding("ok", "Triton", f"{version}, with the backends {', '.join(sorted(triton.backends))}")
 
 
 def _shared_memory() -> Finding:
