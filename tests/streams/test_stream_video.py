@@ -1,9 +1,11 @@
 """Files, URLs and cameras, as far as their decoded frames."""
 
+import contextlib
 import functools
 import itertools
 import socket
 import threading
+import time
 import traceback
 from http.server import SimpleHTTPRequestHandler
 
@@ -12,6 +14,8 @@ import pytest
 from PIL import Image
 
 from boxcar import InvalidInputError, Stream
+from boxcar._stream.backlog import Backlog
+from boxcar._stream.video import Video
 from support.camera import camera, listening
 from support.video import (
     RATE,
@@ -100,6 +104,26 @@ def test_a_live_stream_is_cut_and_resumes(caplog, muxer):
     assert all(np.diff([result.time_s for result in results]) > 0)
     assert "reconnecting" in caplog.text
     assert "hunter2" not in caplog.text + results[0].source
+
+
+def test_a_decoder_that_fell_behind_skips_to_a_recent_keyframe():
+    skipped = []
+    with camera() as live, contextlib.closing(Video(live.url, on_skip=lambda: skipped.append(1))) as video:
+        frames = iter(video)
+        seen = list(itertools.islice(frames, 3))
+        time.sleep(1.6)
+        seen.append(next(frames))
+    assert skipped
+    time_s, pixels = seen[-1]
+    number = len(seen) - 1 + len(skipped)
+    assert time_s == pytest.approx(number / RATE)
+    assert np.abs(pixels.astype(int) - numbered_frame(number)).mean() < 1
+
+
+def test_a_camera_whose_clock_runs_slow_is_not_taken_for_a_backlog():
+    backlog = Backlog(25)
+    for number in range(500):  # stamped as 25 frames a second, and sent at 10
+        assert not backlog.skips(stamp_s=number / 25, is_keyframe=False, busy_s=0.06, idle_s=0.04)
 
 
 def test_dead_and_silent_cameras_stall_no_other_source(tmp_path):

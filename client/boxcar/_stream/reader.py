@@ -79,7 +79,7 @@ class Reader:
         from boxcar._stream.video import Video
 
         stats = self._stats
-        with contextlib.closing(Video(self._source.target)) as video:
+        with contextlib.closing(Video(self._source.target, on_skip=self._skip)) as video:
             stats.live |= video.live
             stats.frame_rate, stats.total_frames = video.frame_rate, video.total_frames
             offset_s = None
@@ -125,6 +125,10 @@ class Reader:
             self._stats.dropped += self._queues.put_newest(frame)
         else:
             self._queues.put(frame)
+
+    def _skip(self) -> None:
+        self._stats.read += 1
+        self._stats.dropped += 1
 
     def _elapsed_s(self) -> float:
         return time.monotonic() - self._started_at if self._stats.read else 0.0

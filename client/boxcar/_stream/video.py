@@ -2,7 +2,8 @@
 
 import math
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 
 from boxcar._errors import InvalidInputError
 from boxcar._images import MAX_PIXELS
+from boxcar._stream.backlog import Backlog
 
 TIMEOUT_S = 10.0
 """A network source that is silent for this long counts as cut."""
@@ -30,7 +32,8 @@ _WEBCAMS = {"linux": ("v4l2", "/dev/video{}"), "darwin": ("avfoundation", "{}:no
 class Video:
     """FFmpeg's errors hold the URL with its password: print only their `strerror`."""
 
-    def __init__(self, target: Path | str | int) -> None:
+    def __init__(self, target: Path | str | int, *, on_skip: Callable[[], None]) -> None:
+        """`on_skip` is called for each live frame that is left undecoded in order to catch up."""
         self._container = _open(target)
         if not self._container.streams.video or self._container.streams.video[0].codec_context is None:
             self.close()
@@ -39,6 +42,8 @@ class Video:
         self.live = not isinstance(target, Path) and not _has_an_end(self._container)
         self.frame_rate = float(self._stream.average_rate or self._stream.guessed_rate or USUAL_FRAME_RATE)
         self.total_frames = self._stream.frames or None
+        self._tick_s = float(self._stream.time_base or 0)
+        self._on_skip = on_skip
         self._damaged = False
         self._read_until_s = 0.0
         live_threads = math.ceil(self._stream.width * self._stream.height / LIVE_PIXELS_A_THREAD) or 1
@@ -50,12 +55,12 @@ class Video:
 
     def __iter__(self) -> Iterator[tuple[float, NDArray[np.uint8]]]:
         """Each frame with its time since the first. Decoding and conversion release the GIL."""
-        converter, tick_s = VideoReformatter(), float(self._stream.time_base or 0)
+        converter = VideoReformatter()
         in_stored_order = self._container.format.name == "avi"  # it has no presentation times
         time_s, last_tick, mirrored = -1 / self.frame_rate, None, None
         for frame in self._decoded():
             tick = frame.dts if in_stored_order else frame.pts
-            step_s = 0 if tick is None or last_tick is None else (tick - last_tick) * tick_s
+            step_s = 0 if tick is None or last_tick is None else (tick - last_tick) * self._tick_s
             time_s, last_tick = time_s + (step_s if step_s > 0 else 1 / self.frame_rate), tick
             pixels = np.asarray(converter.reformat(frame, format="rgb24", threads=1).to_ndarray(), np.uint8)
             mirrored = _is_mirrored(frame) if mirrored is None else mirrored
@@ -67,6 +72,20 @@ class Video:
         return self._damaged or self._read_until_s < (self._container.duration or 0) / av.time_base - SLACK_S
 
     def _decoded(self) -> Iterator[av.VideoFrame]:
+        backlog, busy_s, asked_at = Backlog(self.frame_rate), 0.0, time.monotonic()
+        for packet in self._packets():
+            read_at = time.monotonic()
+            stamp_s = (packet.dts or packet.pts or 0) * self._tick_s
+            spent = {"busy_s": busy_s, "idle_s": read_at - asked_at}
+            if self.live and backlog.skips(stamp_s=stamp_s, is_keyframe=packet.is_keyframe, **spent):
+                self._on_skip()
+            else:
+                yield from self._decode(packet)
+            asked_at = time.monotonic()
+            busy_s = asked_at - read_at
+        yield from self._decode(None)
+
+    def _packets(self) -> Iterator["av.Packet[Any]"]:
         try:
             for packet in self._container.demux():
                 if packet.pts is not None and packet.time_base:
@@ -74,12 +93,11 @@ class Video:
                     self._read_until_s = max(self._read_until_s, end_s)
                 if packet.stream is self._stream and packet.size:
                     self._damaged |= packet.is_corrupt
-                    yield from self._decode(packet)
+                    yield packet
         except av.FFmpegError:
             if self.live:
                 raise
             self._damaged = True
-        yield from self._decode(None)
 
     def _decode(self, packet: "av.Packet[Any] | None") -> list[av.VideoFrame]:
         try:
