@@ -64,7 +64,7 @@ def command(
     with contextlib.suppress(KeyboardInterrupt), serving as server:
         served = ", ".join(f"{spec.name} on the {spec.device.upper()}" for spec in server.detectors)
         typer.echo(
-            f"Serving {served or source}{'' if key is None else ', behind an API key'}\n"
+            f"Serving {served or source} at {host}{'' if key is None else ', behind an API key'}\n"
             f"  gRPC     {server.grpc_url}\n  HTTP     {server.http_url}\n  metrics  {server.metrics_url}"
         )
         try:

@@ -3,7 +3,7 @@ kind: InferenceService
 metadata:
   name: detector
   annotations:
-    serving.kserve.io/deploymentMode: RawDeployment
+    serving.kserve.io/deploymentMode: RawDeployment  # newer releases also call it Standard
 spec:
   predictor:
     minReplicas: 1

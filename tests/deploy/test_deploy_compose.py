@@ -50,7 +50,7 @@ def test_the_service_builds_serves_and_stops(name, toy_model, tmp_path):
     check = sandbox.words(service["healthcheck"]["test"][1:], {})
 
     with running(sandbox.words(command, {"/tmp": tmp_path}), environment=environment, cwd=folder) as server:
-        assert f"on the {name.upper()}, behind an API key" in server.printed
+        assert f"on the {name.upper()} at 127.0.0.1, behind an API key" in server.printed
         assert subprocess.run(check).returncode == 0
         with Client(f"grpc://127.0.0.1:{sandbox.ports[8001]}", api_key="sesame") as client:
             assert list(client.detect(numbered_frame(1)[0]).labels) == ["green"]

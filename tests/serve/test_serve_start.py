@@ -1,6 +1,7 @@
 import shutil
 import socket
 import subprocess
+import tempfile
 
 import numpy as np
 import psutil
@@ -21,9 +22,11 @@ def test_it_listens_on_loopback_alone(toy_server):
     assert [address.removeprefix("::ffff:") for address in addresses] == ["127.0.0.1"] * 3
 
 
-def test_a_moved_repository_is_served_by_its_own_name(toy_model, tmp_path):
+def test_a_moved_repository_is_served_by_its_own_name(toy_model, tmp_path, monkeypatch):
     build(toy_model, tmp_path / "first", name="patches", topology="fused")
     moved = shutil.move(tmp_path / "first", tmp_path / "my 'models'; $(x)")
+    (tmp_path / "my temp").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "my temp"))
     with connect(str(moved), None, "detector") as client:
         assert list(client.detect(numbered_frame(2)[0]).labels) == ["blue"]
 
@@ -111,3 +114,5 @@ def test_each_gpu_gets_a_pool_for_the_detectors_on_it(toy_server):
     queued_pixels = 1000 * 8 * 3 * 64 * 64 * 2
     assert sizes.keys() == {0, 2}
     assert queued_pixels < sizes[0] < sizes[2] - queued_pixels
+    with pytest.raises(BoxcarError, match="built for GPU 99"):
+        tuning_flags(find_triton(), [on(99)], alone=True, client_shm=True)

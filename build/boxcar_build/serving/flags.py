@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from boxcar import InvalidInputError
+from boxcar import BoxcarError, InvalidInputError
+from boxcar_build.hardware import gpus
 from boxcar_build.serving.triton import Triton
 from boxcar_build.step_configs import cuda_pool_bytes
 from boxcar_server.spec import Spec
@@ -50,6 +51,8 @@ def tuning_flags(triton: Triton, specs: Sequence[Spec], *, alone: bool, client_s
         flags.append("--disable-auto-complete-config")  # it starts every Python model twice
         if all(spec.device == "cpu" for spec in specs):
             flags.append("--allow-gpu-metrics=false")
+        else:
+            flags.append("--rate-limit=execution_count")  # Triton reads instances' priorities only with this
     return [flag for flag in flags if flag.partition("=")[0] in triton.flags]
 
 
@@ -64,6 +67,11 @@ def pool_sizes(specs: Iterable[Spec]) -> dict[int, int]:
 
 def _pool_cap(gpu: int) -> int:
     """Leaves most of the GPU to the engines. Tensors past the pool cross through host memory, slowly."""
+    if gpu >= len(gpus()):
+        raise BoxcarError(
+            f"the repository is built for GPU {gpu}, but this machine has {len(gpus())}, counted from 0. "
+            "Change serving.gpus in its boxcar.yaml and build again."
+        )
     import cupy
 
     return int(cupy.cuda.runtime.getDeviceProperties(gpu)["totalGlobalMem"]) // 4

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shlex
 import tempfile
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -48,7 +49,7 @@ def serve(
         tls = None if grpc_tls is None else Path(grpc_tls)
         loopback = endpoints.address.is_loopback
         access = plan_access(loopback=loopback, opened=open_endpoints, api_key=api_key, tls=tls)
-        scratch = Path(tempfile.mkdtemp(prefix="boxcar-"))
+        scratch = _scratch_folder()
         stack.enter_context(finally_run('rm -rf "$1"', scratch))
         source = _repository_of(repository_or_model, scratch)
         specs = detectors_in(source)
@@ -70,6 +71,12 @@ def serve(
         )
         stack.callback(server.stop, drain_s=drain_s)
         yield server
+
+
+def _scratch_folder() -> Path:
+    """Triton hands its paths to a shell unquoted, so it gets only paths in here, which need no quotes."""
+    parent = tempfile.gettempdir()
+    return Path(tempfile.mkdtemp(prefix="boxcar-", dir=parent if shlex.quote(parent) == parent else "/tmp"))
 
 
 def _repository_of(source: str | os.PathLike[str], scratch: Path) -> Path:
@@ -96,7 +103,6 @@ def _check_backends(triton: Triton, specs: Sequence[Spec]) -> None:
 
 
 def _with_fresh_plans(folder: Path, scratch: Path) -> Path:
-    """The path is a link of ours, since Triton hands it to a shell unquoted."""
     (scratch / "fresh").mkdir()
     link = scratch / "models"
     link.symlink_to(refresh_plans(folder, scratch / "fresh"))
