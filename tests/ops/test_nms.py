@@ -52,9 +52,9 @@ def test_a_crowd_of_8000_all_survive(run):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("room", [1, 300, 3000])
+@pytest.mark.parametrize("room", [1, 300, 8000])
 def test_kernel_equals_twin(rng, room):
-    counts = [0, 1, 31, 255, 256, 257, 1500, 5000]
+    counts = [0, 1, 31, 1023, 1024, 1025, 5121, 8000]
     candidates = make_candidates(*((random_boxes(rng, n), rng.integers(-1, 4, n)) for n in counts))
     table = np.vstack(
         [make_table(iou=rng.uniform(0.1, 0.8), most=room, flags=rng.choice([0, 1, 4])) for _ in counts]

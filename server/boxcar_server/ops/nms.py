@@ -10,7 +10,8 @@ from boxcar_server.ops import cuda
 from boxcar_server.ops.boxes import Candidates
 from boxcar_server.ops.table import Flag, frames_of
 
-_THREADS = 1024
+_CHUNK, _MOST_SEARCHED = 1024, 5120
+_SEARCH_BLOCKS, _SEARCH_THREADS = 128, 256
 
 
 class Kept(NamedTuple):
@@ -30,7 +31,11 @@ def nms(candidates: Candidates, table: Array, *, room: int, suppress: bool = Tru
     frames, capacity = candidates.classes.shape
     kept = Kept(cupy().empty((frames, room), np.int32), cupy().empty(frames, np.int32))
     inputs = (candidates.boxes_xyxy, candidates.classes, candidates.counts, capacity, cuda.table_of(table))
-    cuda.launch("nms.nms", (frames,), _THREADS, *inputs, suppress, room, *kept)
+    searched = min(cuda.blocks(capacity, _CHUNK) * _CHUNK, _MOST_SEARCHED)
+    rivals = cupy().empty((frames, searched // 32, searched), np.uint32) if suppress else None
+    if suppress:
+        cuda.launch("nms.find_rivals", (_SEARCH_BLOCKS, frames), _SEARCH_THREADS, *inputs, searched, rivals)
+    cuda.launch("nms.settle", (frames,), _CHUNK, *inputs, searched, rivals, room, *kept)
     return kept
 
 
