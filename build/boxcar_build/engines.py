@@ -11,7 +11,7 @@ from boxcar_build import cache, hardware
 from boxcar_build.precision import with_precision
 from boxcar_build.quantizing import EIGHT_BIT
 from boxcar_server import tensorrt_api
-from boxcar_server.layout import SPEC_FILE
+from boxcar_server.layout import SPEC_FILE, batch_buckets
 from boxcar_server.spec import BACKBONE, Precision, Spec
 from boxcar_server.spec_file import read_spec
 
@@ -21,10 +21,13 @@ _NEEDS = {
 }
 
 
-def build_engine(graph: onnx.ModelProto, *, precision: Precision = "fp16", max_batch: int = 1) -> bytes:
+def build_engine(
+    graph: onnx.ModelProto, *, precision: Precision = "fp16", max_batch: int = 1, bucketed: bool = False
+) -> bytes:
     """A plan for the first visible GPU, from an FP32 graph. Unless it is fp32, it takes and gives FP16.
 
-    A varying first axis takes 1 to `max_batch` frames, and is tuned for `max_batch`.
+    A varying first axis takes 1 to `max_batch` frames, and is tuned for `max_batch`. With `bucketed`
+    it takes only the batch buckets, each in a fixed-shape profile, which runs faster (docs/performance.md).
     """
     trt = tensorrt_api.tensorrt()
     builder = trt.Builder(tensorrt_api.logger())
@@ -39,7 +42,8 @@ def build_engine(graph: onnx.ModelProto, *, precision: Precision = "fp16", max_b
     if precision == "fp8" and tensorrt_api.is_rtx():  # a default plan must run on Ampere, which has no FP8
         config.num_compute_capabilities = 1
         config.set_compute_capability(trt.ComputeCapability.CURRENT, 0)
-    _add_batch_profile(builder, network, config, max_batch)
+    for least, most in [(size, size) for size in batch_buckets(max_batch)] if bucketed else [(1, max_batch)]:
+        _add_batch_profile(builder, network, config, least, most)
     build = _build_with_rtx if tensorrt_api.is_rtx() else _build_with_timing_cache
     plan = build(builder, network, config)
     if plan is None:
@@ -50,7 +54,7 @@ def build_engine(graph: onnx.ModelProto, *, precision: Precision = "fp16", max_b
     return bytes(plan)
 
 
-def _add_batch_profile(builder: Any, network: Any, config: Any, max_batch: int) -> None:
+def _add_batch_profile(builder: Any, network: Any, config: Any, least: int, most: int) -> None:
     inputs = [network.get_input(index) for index in range(network.num_inputs)]
     varying = [tensor for tensor in inputs if tensor.shape[0] < 0]
     if not varying:
@@ -58,7 +62,7 @@ def _add_batch_profile(builder: Any, network: Any, config: Any, max_batch: int) 
     profile = builder.create_optimization_profile()
     for tensor in varying:
         frame = tuple(tensor.shape)[1:]
-        profile.set_shape(tensor.name, (1, *frame), (max_batch, *frame), (max_batch, *frame))
+        profile.set_shape(tensor.name, (least, *frame), (most, *frame), (most, *frame))
     config.add_optimization_profile(profile)
 
 
@@ -82,18 +86,21 @@ def _build_with_timing_cache(builder: Any, network: Any, config: Any) -> Any:
     return plan
 
 
-def _compile_kernels(plan: bytes, spec: Spec, network: str) -> bytes:
-    """TensorRT-RTX's runtime cache cannot be merged, so builds take turns to grow it."""
+def _compile_kernels(plan: bytes, spec: Spec, network: str, graph: onnx.ModelProto) -> bytes:
+    """TensorRT-RTX's runtime cache cannot be merged, so builds take turns to grow it.
+
+    Every model process loads all of it, so only graphs with the same layers share one.
+    """
     from boxcar_server.runtime.engine import compile_kernels
 
-    key = _shared_key("kernels")
+    key = _shared_key([spec.precision, *sorted(node.op_type for node in graph.graph.node)]) + ".shared"
     with cache.locked(key):
         kernels = compile_kernels(plan, spec, network, cache.load(key) or b"")
         cache.store(key, kernels)
     return kernels
 
 
-def _shared_key(kind: str) -> str:
+def _shared_key(kind: object) -> str:
     driver = hardware.find_driver()
     return cache.key_of(
         kind, tensorrt_api.tensorrt().__version__, driver and driver.cuda, hardware.gpus()[:1]
@@ -105,10 +112,11 @@ def _build_in_folder(folder: Path, network: str) -> None:
     graph = onnx.load(folder / f"{network}.onnx")
     max_batch = spec.limits.max_batch if spec.networks[network].batches else 1
     only_backbone = spec.precision in EIGHT_BIT and network != BACKBONE
-    plan = build_engine(graph, precision="fp16" if only_backbone else spec.precision, max_batch=max_batch)
+    precision = "fp16" if only_backbone else spec.precision
+    plan = build_engine(graph, precision=precision, max_batch=max_batch, bucketed=spec.backend == "python")
     (folder / f"{network}.plan").write_bytes(plan)
     if tensorrt_api.is_rtx():
-        (folder / f"{network}.kernels").write_bytes(_compile_kernels(plan, spec, network))
+        (folder / f"{network}.kernels").write_bytes(_compile_kernels(plan, spec, network, graph))
 
 
 if __name__ == "__main__":

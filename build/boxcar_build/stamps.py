@@ -18,6 +18,7 @@ class Stamp(BaseModel, frozen=True):
     gpu: str
     precision: str
     max_batch: int
+    backend: str
     graph: str
     """The digest of the ONNX file, which holds the weights and the shapes."""
     converter: str
@@ -37,6 +38,7 @@ def wanted_stamp(spec: Spec, graph_digest: str) -> Stamp:
         gpu=_serving_gpu(spec),
         precision=spec.precision,
         max_batch=spec.limits.max_batch,
+        backend=spec.backend,
         graph=graph_digest,
         converter=cache.code_digest(
             [package / "engines.py", package / "precision.py", package / "quantizing/qdq.py"]
@@ -73,6 +75,7 @@ _NAMED_FIELDS = {
     "gpu": "on the GPU",
     "precision": "in precision",
     "max_batch": "for max_batch",
+    "backend": "for the backend",
 }
 
 

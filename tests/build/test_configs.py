@@ -43,8 +43,10 @@ def test_the_tensorrt_backbone_has_a_graph_for_every_batch_size(toy_model, for_a
     graphs = [(graph.batch_size, graph.input["pixels"].dim) for graph in config.optimization.cuda.graph_spec]
     assert graphs == [(size, [3, 64, 64]) for size in (1, 2, 3, 4, 5)]
     for step in STEPS:
-        (group,) = config_of(tmp_path / "out", step).instance_group
-        assert (group.kind, group.count, group.gpus) == (ModelInstanceGroup.KIND_GPU, 4, [1, 2])
+        first, rest = config_of(tmp_path / "out", step).instance_group
+        assert (first.kind, first.count, first.gpus) == (ModelInstanceGroup.KIND_GPU, 1, [1, 2])
+        assert (rest.kind, rest.count, rest.gpus) == (ModelInstanceGroup.KIND_GPU, 3, [1, 2])
+        assert first.rate_limiter.priority < rest.rate_limiter.priority
 
 
 def test_the_pool_holds_what_every_queue_admits(toy_model, for_a_gpu, tmp_path):

@@ -13,7 +13,7 @@ from boxcar_server.tensorrt_api import is_rtx, logger, tensorrt
 
 
 class Engine:
-    """Each batch size has its own context, as a CUDA graph freezes a context's shapes.
+    """Each batch bucket has its own profile in the plan, and its own context here.
 
     The contexts share one block of working memory, so they must all run on one stream.
     """
@@ -30,6 +30,7 @@ class Engine:
             )
         self._workspace = cupy().empty(max(self._engine.device_memory_size_v2, 1), "uint8")
         self._contexts: dict[int, Any] = {}
+        self._sizes = engine_batches(spec, name)
         self._config = trt.ExecutionContextAllocationStrategy.USER_MANAGED
         if is_rtx():
             self._config = self._rtx_config(kernels)
@@ -38,18 +39,17 @@ class Engine:
         ((name, shape),) = self._network.inputs.items()
         source = tensors[name]
         outputs = self._empty_outputs(len(source))
-        if self._network.batches:
+        if len(source) in self._sizes:
             self._enqueue({name: source, **outputs}, len(source))
             return outputs
-        one_in, one_out = (
-            cupy().empty((1, *shape), self._dtype),
-            self._empty_outputs(1),
-        )  # aligned, as slices are not
-        for frame in range(len(source)):
-            copy_into(one_in, 0, source[frame : frame + 1])
-            self._enqueue({name: one_in, **one_out}, 1)
-            for output, array in one_out.items():
-                copy_into(outputs[output], frame, array)
+        # The frames go through buffers of a size that the engine has: padded, or a few at a time.
+        size = next((size for size in self._sizes if size > len(source)), self._sizes[-1])
+        some_in, some_out = cupy().zeros((size, *shape), self._dtype), self._empty_outputs(size)
+        for start in range(0, len(source), size):
+            copy_into(some_in, 0, source[start : start + size])
+            self._enqueue({name: some_in, **some_out}, size)
+            for output, array in some_out.items():
+                copy_into(outputs[output], start, array[: len(source) - start])
         return outputs
 
     def compiled_kernels(self) -> bytes:
@@ -86,6 +86,9 @@ class Engine:
         context = self._engine.create_execution_context(self._config)
         if context is None:
             raise BoxcarError("TensorRT cannot run this engine on this GPU; its reason is in the lines above")
+        if self._engine.num_optimization_profiles > 1:  # a plan for Triton's own backend has one for all
+            stream = cupy().cuda.get_current_stream()
+            context.set_optimization_profile_async(self._sizes.index(frames), stream.ptr)
         context.set_device_memory(self._workspace.data.ptr, self._workspace.nbytes)
         for name, shape in self._network.inputs.items():
             if not context.set_input_shape(name, (frames, *shape)):
@@ -94,6 +97,11 @@ class Engine:
                     f"the engine takes {name} as {built}, not {(frames, *shape)}: build it again"
                 )
         return context
+
+
+def engine_batches(spec: Spec, name: str) -> list[int]:
+    """The batch sizes that a network's engine runs at, in the order of its profiles."""
+    return batch_buckets(spec.limits.max_batch) if spec.networks[name].batches else [1]
 
 
 def load_engine(spec: Spec, folder: Path, name: str) -> Engine:
@@ -108,7 +116,7 @@ def compile_kernels(plan: bytes, spec: Spec, network_name: str, cache: bytes) ->
     engine = Engine(plan, spec, network_name, cache)
     ((name, shape),) = spec.networks[network_name].inputs.items()
     with cupy().cuda.Stream(non_blocking=True) as stream:
-        for frames in batch_buckets(spec.limits.max_batch):
+        for frames in engine_batches(spec, network_name):
             engine({name: cupy().zeros((frames, *shape), spec.tensor_dtype)})
             stream.synchronize()  # before the buffers are freed
     return engine.compiled_kernels()

@@ -10,7 +10,7 @@ _ANY_DIRECTION = 4  # cudaMemcpyDefault
 
 
 def copy_to(address: int, source: Array) -> None:
-    """Copy a contiguous host or GPU array. Pageable host memory may be reused once this returns."""
+    """Copy a contiguous host or GPU array. Only pageable host memory may be reused at once."""
     cuda = cupy().cuda
     start = source.ctypes.data if on_host(source) else source.data.ptr
     cuda.runtime.memcpyAsync(address, start, source.nbytes, _ANY_DIRECTION, cuda.get_current_stream().ptr)

@@ -17,6 +17,7 @@ from boxcar_server.spec import Output, Spec
 from boxcar_server.stages.stage import TABLE
 from boxcar_server.steps.files import decode_files, open_file
 from boxcar_server.steps.jpeg import JpegDecoder
+from boxcar_server.steps.pinning import PinnedInputs
 from boxcar_server.steps.tensors import to_array
 
 _LONGEST_PARAMETERS = 64 << 10
@@ -51,6 +52,7 @@ class FrameReader:
     """For the first step. The files of all the requests are decoded together."""
 
     def __init__(self, spec: Spec, jpeg: JpegDecoder | None) -> None:
+        self._pinned = PinnedInputs() if spec.device == "gpu" else None
         self._spec, self._info, self._jpeg = spec, model_info(spec), jpeg
         self._drop_ins = {drop_in_input(output): output for output in spec.outputs}
         self._rules = functools.lru_cache(maxsize=256)(self._parse_rules)
@@ -84,14 +86,15 @@ class FrameReader:
             raise InvalidInputError(f"a request carries exactly one input, got {len(inputs)}")
         if len(parameters) > _LONGEST_PARAMETERS:
             raise InvalidInputError(f"the request's parameters are longer than {_LONGEST_PARAMETERS} bytes")
-        name = inputs[0].name()
+        tensor, name = inputs[0], inputs[0].name()
         rules = self._rules(parameters, self._drop_ins.get(name))
-        if name == wire.IMAGES:
-            check_pixels(*inputs[0].shape()[1:3], max_pixels=self._spec.limits.max_pixels)
-        array = to_array(inputs[0])
         if name == wire.ENCODED:
-            return _Opened(rules, [open_file(data, self._spec.limits) for data in array[:, 0]], name)
-        return _Opened(rules, list(array), name)
+            files = [open_file(data, self._spec.limits) for data in tensor.as_numpy()[:, 0]]
+            return _Opened(rules, files, name)
+        if name == wire.IMAGES:
+            check_pixels(*tensor.shape()[1:3], max_pixels=self._spec.limits.max_pixels)
+        frames = self._pinned.view(tensor) if self._pinned and tensor.is_cpu() else to_array(tensor)
+        return _Opened(rules, list(frames), name)
 
     def _parse_rules(self, text: str, drop_in: Output | None) -> Array:
         parameters = json.loads(text)

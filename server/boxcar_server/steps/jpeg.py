@@ -1,6 +1,7 @@
 """Batched JPEG decoding on the GPU, by nvJPEG through nvImageCodec."""
 
 import io
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,14 +21,18 @@ class JpegDecoder:
         from cuda.pathfinder import load_nvidia_dynamic_lib
 
         load_nvidia_dynamic_lib("nvjpeg")
+        os.environ.setdefault("PYNVIMGCODEC_VERBOSITY", "0")  # it logs an error for each codec that we lack
         from nvidia import nvimgcodec as codec
 
-        kinds = (codec.BackendKind.HW_GPU_ONLY, codec.BackendKind.GPU_ONLY, codec.BackendKind.HYBRID_CPU_GPU)
         self._stream = stream
         self._decoder = codec.Decoder(
             device_id=cupy().cuda.Device().id,
             max_num_cpu_threads=_THREADS,
-            backends=[codec.Backend(kind) for kind in kinds],
+            backends=[
+                # By default the GPU's JPEG engines would leave part of each batch to the slower decoder.
+                codec.Backend(codec.BackendKind.HW_GPU_ONLY, 1.0, codec.LoadHintPolicy.IGNORE),
+                codec.Backend(codec.BackendKind.HYBRID_CPU_GPU),
+            ],
             options=":fancy_upsampling=1",  # interpolates colour as libjpeg does
         )
         self._open = codec.CodeStream
