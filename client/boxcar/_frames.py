@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from PIL import ExifTags, Image
+from PIL import Image
 
 from boxcar._errors import InvalidInputError
 from boxcar._gpu_frames import GpuFrame, is_on_gpu
-from boxcar._images import upright_rgb
+from boxcar._images import turned_upright, upright_rgb
 
 FrameLike = str | os.PathLike[str] | bytes | bytearray | memoryview | Image.Image | ArrayLike
 Pixels = NDArray[np.uint8] | GpuFrame
@@ -61,12 +61,10 @@ def as_frame(given: Any, position: int) -> Frame:
 
 def upright_size(image: Image.Image) -> tuple[int, int]:
     """The height and width that `upright_rgb` would give, from the header."""
-    try:
-        sideways = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-    except (OSError, SyntaxError, ValueError, EOFError) as error:
-        raise InvalidInputError(f"the image file is truncated or damaged: {error}") from error
-    # Pillow has already turned a TIFF's size.
-    return image.size if sideways and image.format != "TIFF" else (image.height, image.width)
+    if image.format == "TIFF":  # Pillow has already turned its size
+        return image.height, image.width
+    height, width, _ = turned_upright(np.empty((image.height, image.width, 0)), image).shape
+    return height, width
 
 
 def _checked(pixels: Pixels) -> Pixels:

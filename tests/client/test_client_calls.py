@@ -165,6 +165,11 @@ def test_a_files_size_is_that_of_the_upright_photo(file_format, orientation):
     assert upright_size(open_image(file.getvalue())) == decode_image(file.getvalue()).shape[:2] == expected
 
 
+def test_damaged_exif_data_is_no_reason_to_refuse_a_photo(client):
+    Image.fromarray(THREE).save(file := io.BytesIO(), "PNG", exif=b"Exif\0\0nonsense")
+    assert len(client.detect(file.getvalue())) == 3
+
+
 def test_a_rotated_photo_is_upright_as_a_path_and_as_a_pil_image(client, data):
     path = data / "formats" / "exif6_rotated.jpg"
     with Image.open(path) as image:

@@ -123,6 +123,16 @@ def test_certificates_are_checked(guarded, gateway, tls):
                 Client(address, api_key=KEY, ca_file=ca_file, connect_timeout_s=0.5).detect(FRAME)
 
 
+def test_the_environment_can_name_the_certificates_to_trust(guarded, gateway, tls):
+    trust = dict.fromkeys(["GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", "SSL_CERT_FILE"], str(tls / "tls.crt"))
+    trust["BOXCAR_API_KEY"] = KEY
+    script = "import boxcar, sys; print([boxcar.Client(url).info.max_batch for url in sys.argv[1:]])"
+    urls = guarded.grpc_url.replace("127.0.0.1", "localhost"), gateway.url
+    assert (
+        subprocess.check_output([sys.executable, "-c", script, *urls], env=os.environ | trust) == b"[8, 8]\n"
+    )
+
+
 def test_unavailable_is_retried_through_a_gateway(gateway, tls):
     gateway.faults = [(503, '{"error": "Exceeds maximum queue size"}'), (502, "<html>"), (500, DEAD_MODEL)]
     with Client(gateway.url, ca_file=tls / "tls.crt", headers={"Authorization": "Bearer token"}) as client:
