@@ -250,6 +250,11 @@ def test_code_in_metadata_is_not_run(tmp_path):
     assert "`names`" in said(model, "warning")
 
 
+def test_a_model_that_diverged_is_called_that(tmp_path):
+    with pytest.raises(InvalidInputError, match="output out holds NaN"):
+        imported(write_fixed_head(tmp_path / "nan.onnx", {"out": rows_of(0, np.nan).T}))
+
+
 def test_rotated_boxes_are_refused(tmp_path):
     with pytest.raises(InvalidInputError, match="rotated boxes"):
         imported(write_fixed_head(tmp_path / "obb.onnx", CASES["yolov8"][1], task="obb"))

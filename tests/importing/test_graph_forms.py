@@ -1,5 +1,7 @@
 """The same model, as different exporters would save it, gives the same detections."""
 
+import itertools
+
 import numpy as np
 import onnx
 import pytest
@@ -38,6 +40,18 @@ def fixed_expand(draft, batch):
     return draft.Add("output0", draft.Expand(zeros, [batch, 39, 64]))
 
 
+def tokens_first(draft, batch):
+    """The layouts that PyTorch's MultiheadAttention goes through."""
+    flat = draft.Reshape(draft.Transpose("output0", perm=[2, 0, 1]), [64 * batch, 39])
+    tokens = draft.Reshape(draft.Gemm(flat, np.eye(39)), [64, batch, 39])
+    heads = draft.Transpose(draft.Reshape(tokens, [64, batch * 3, 13]), perm=[1, 2, 0])
+    return draft.Reshape(heads, [batch, 39, 64])
+
+
+def class_token(draft, batch):
+    return draft.columns(draft.Concat(np.zeros((batch, 39, 1)), "output0", axis=2), 1, 65)
+
+
 def first_frame_only(draft, batch):
     return draft.Slice("output0", [0], [batch], [0])
 
@@ -47,8 +61,13 @@ def mixes_frames(draft, batch):
     return draft.Add(draft.Mul("output0", 0.0), draft.ReduceMean("output0", axes=[0]))
 
 
-@pytest.mark.parametrize("batch", [None, 1, 2])
-@pytest.mark.parametrize("edit", [fixed_reshape, fixed_resize, fixed_expand])
+@pytest.mark.parametrize(
+    ("edit", "batch"),
+    [
+        *itertools.product([fixed_reshape, fixed_resize, fixed_expand, tokens_first], [None, 1, 2]),
+        (class_token, 1),
+    ],
+)
 def test_a_fixed_batch_is_freed(edit, batch, toy_model, tmp_path, expected):
     model = imported(toy_then(edit, toy_model, tmp_path, batch))
     assert model.spec.networks["backbone"].batches

@@ -5,13 +5,12 @@ import functools
 import numpy as np
 import onnx
 from numpy.typing import NDArray
-from onnx import numpy_helper
 
 from boxcar._errors import InvalidInputError
 from boxcar_build.imported import Note
+from boxcar_build.importing.batch_axis import free_batch_axis
 from boxcar_build.importing.folding import fold
-from boxcar_build.importing.graph import add_constant, output_names, pruned
-from boxcar_build.importing.running import Frames, RunError, Shapes, noise_frames, run
+from boxcar_build.importing.running import Frames, RunError, noise_frames, run
 from boxcar_server.spec import Input
 
 PROOF_BATCH = 3
@@ -26,13 +25,13 @@ def make_batched(
     expected = run(model, frames, batch=native)
     if exported_batch is None:
         try:
-            folded, _ = fold(model, [frames[:1], frames[:2]])
+            folded = fold(model, [frames[:1], frames[:2]])
             if _agrees(folded, frames, expected):
                 return folded, True
         except RunError:
             pass
-    folded, shapes = fold(model, [frames[:native]])
-    rewritten = _free_batch_axis(folded, shapes, native)
+    folded = fold(model, [frames[:native]])
+    rewritten = free_batch_axis(folded, frames[:native])
     if _agrees(rewritten, frames, expected):
         proof = f"{len(frames)} different frames gave the file's own results on onnxruntime"
         notes.append(Note("changed", f"the batch from {native} to any size: {proof}"))
@@ -72,20 +71,3 @@ def _close(values: Frames, expected: Frames) -> NDArray[np.bool_]:
     peaks = (np.abs(expected).max(axis=axis, keepdims=True) for axis in range(1, expected.ndim))
     close: NDArray[np.bool_] = np.abs(values - expected) <= 1e-3 * functools.reduce(np.minimum, peaks) + 1e-5
     return close
-
-
-def _free_batch_axis(folded: onnx.ModelProto, shapes: Shapes, batch: int) -> onnx.ModelProto:
-    """Guess that the batch leads every tensor, alone or multiplied by heads or windows."""
-    model = pruned(folded, output_names(folded))
-    constants = {tensor.name: tensor for tensor in model.graph.initializer}
-    for node in model.graph.node:
-        shape = shapes.get(node.output[0])
-        if node.op_type == "Reshape" and shape:
-            node.input[1] = add_constant(model, np.array([-1, *shape[1:]], np.int64))
-        elif node.op_type == "Expand" and shape and node.input[1] in constants:
-            if numpy_helper.to_array(constants[node.input[1]]).tolist()[:1] == [batch]:
-                node.input[1] = add_constant(model, np.array([1, *shape[1:]], np.int64))
-        elif node.op_type == "Resize" and shape and len(node.input) == 4 and node.input[3]:
-            scales = np.divide(shape, shapes[node.input[0]]).astype(np.float32)
-            node.input[2:] = [add_constant(model, scales)]
-    return pruned(model, output_names(model))

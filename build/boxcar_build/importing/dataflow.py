@@ -10,7 +10,7 @@ from boxcar._errors import InvalidInputError
 from boxcar_build.importing.graph import SHAPE_READERS, add_node, downstream, producers, upstream
 from boxcar_build.importing.inputs import PIXELS
 from boxcar_build.importing.operators import has_fixed_shapes
-from boxcar_build.importing.running import Frames, trace
+from boxcar_build.importing.running import Frames, pixel_tensors, trace
 
 REARRANGERS = (
     "Transpose",
@@ -46,11 +46,7 @@ class Dataflow:
         unknown += [name for node in nodes if not has_fixed_shapes(node) for name in node.output]
         self.varying = downstream(model, unknown)
         self.from_pixels = downstream(model, [PIXELS], stop_at=SHAPE_READERS)
-        fixed = [
-            name
-            for name, node in self.producers.items()
-            if name in self.from_pixels and name not in self.varying and "Sequence" not in node.op_type
-        ]
+        fixed = [name for name in pixel_tensors(model) if name not in self.varying]
         self.shapes = trace(model, frames, shapes=fixed).shapes
 
     def constant(self, name: str) -> Frames | None:

@@ -16,24 +16,20 @@ from boxcar_build.importing.graph import (
 )
 from boxcar_build.importing.inputs import PIXELS
 from boxcar_build.importing.operators import QDQ
-from boxcar_build.importing.running import Frames, Shapes, trace
-
-RESHAPES = ("Reshape", "Resize", "Expand")
+from boxcar_build.importing.running import Frames, trace
 
 
-def fold(model: onnx.ModelProto, batches: Sequence[Frames]) -> tuple[onnx.ModelProto, Shapes]:
+def fold(model: onnx.ModelProto, batches: Sequence[Frames]) -> onnx.ModelProto:
     """A copy that holds as a constant each tensor that was the same for all these batches.
 
-    Also gives the shapes around the nodes in `RESHAPES`, for the first batch. Quantised weights stay behind
-    their Q/DQ nodes, which is how TensorRT recognises them.
+    Quantised weights stay behind their Q/DQ nodes, which is how TensorRT recognises them.
     """
     nodes = model.graph.node
     quantised = [node.output[0] for node in nodes if node.op_type in QDQ]
     live = downstream(model, [PIXELS, *quantised], stop_at=SHAPE_READERS)
     foldable = [name for node in nodes for name in node.output if name and name not in live]
-    reshapes = [node for node in nodes if node.op_type in RESHAPES and node.output[0] in live]
-    measured = [name for node in reshapes for name in (node.input[0], node.output[0])]
-    traces = [trace(model, frames, shapes=measured, values=foldable) for frames in batches]
+    reshaped = [node.output[0] for node in nodes if node.op_type == "Reshape" and node.output[0] in live]
+    traces = [trace(model, frames, shapes=reshaped, values=foldable) for frames in batches]
     constants = {
         name: value
         for name, value in traces[0].values.items()
@@ -50,7 +46,7 @@ def fold(model: onnx.ModelProto, batches: Sequence[Frames]) -> tuple[onnx.ModelP
             _fix_target(folded, node, [each.shapes[node.output[0]] for each in traces])
         elif node.op_type == "Concat":  # empty padding, which would pin the batch
             node.input[:] = [name for name in node.input if np.size(constants.get(name, 1))] or node.input
-    return pruned(folded, output_names(model)), traces[0].shapes
+    return pruned(folded, output_names(model))
 
 
 def _fix_target(model: onnx.ModelProto, node: onnx.NodeProto, shapes: list[tuple[int, ...]]) -> None:

@@ -28,7 +28,7 @@ from boxcar_server.spec_file import parse_spec
 
 
 def import_onnx(path: Path, asked: Spec, *, known_to_batch: bool = False) -> Imported:
-    """`known_to_batch` spares the graphs that Boxcar writes itself the time that the proof takes."""
+    """With `known_to_batch` the graph is cut and renamed, but neither folded nor rewritten to batch."""
     model = load_model(path)
     try:
         return _import(model, asked, known_to_batch)
@@ -87,6 +87,11 @@ def _first_frame(model: onnx.ModelProto, frames: Frames) -> dict[str, Frames]:
     if not head:
         seen = ", ".join(f"{name} {list(np.shape(array))}" for name, array in outputs.items())
         raise InvalidInputError(f"None of its outputs is a batch of boxes or scores: {seen}.")
+    if broken := [name for name, array in head.items() if np.isnan(array).any()]:
+        raise InvalidInputError(
+            f"Its output {broken[0]} holds NaN on a test frame, so its weights are probably damaged. "
+            "Export it again from a good checkpoint."
+        )
     return head
 
 

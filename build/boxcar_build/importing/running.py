@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from onnx import helper
 
 from boxcar._errors import InvalidInputError
-from boxcar_build.importing.graph import output_names, pruned
+from boxcar_build.importing.graph import SHAPE_READERS, downstream, output_names, producers, pruned
+from boxcar_build.importing.inputs import PIXELS
 from boxcar_server.spec import Input
 
 Frames = NDArray[np.float32]
@@ -37,6 +38,16 @@ def noise_frames(count: int, canvas: Input) -> Frames:
     mean, std = np.array([canvas.mean, canvas.std], np.float32)[..., None, None]
     frames: Frames = (pixels - mean) / std
     return frames
+
+
+def pixel_tensors(model: onnx.ModelProto) -> list[str]:
+    """The results of nodes that depend on the values of the pixels, in order. Sequences are no tensors."""
+    from_pixels = downstream(model, [PIXELS], stop_at=SHAPE_READERS)
+    return [
+        name
+        for name, node in producers(model).items()
+        if name in from_pixels and "Sequence" not in node.op_type
+    ]
 
 
 def run(model: onnx.ModelProto, frames: Frames, *, batch: int | None = None) -> dict[str, Any]:
