@@ -55,9 +55,7 @@ def test_a_bad_picture_costs_only_itself(client, tmp_path, caplog):
         Image.fromarray(numbered_frame(number)).save(tmp_path / f"{number}.png")
     (tmp_path / "5.png").write_bytes((tmp_path / "5.png").read_bytes()[:90])
     seen = []
-    with pytest.raises(
-        InvalidInputError, match=r"1 of 12 sources failed\. \S+5\.png: the image file is trunc"
-    ):
+    with pytest.raises(InvalidInputError, match=r"1 of 12 sources failed\. \S+5\.png: .*truncated"):
         seen.extend(number_seen(result.detections) for result in client.stream(tmp_path))
     assert seen == [number for number in range(12) if number != 5]
     assert caplog.text.count("5.png") == 1
