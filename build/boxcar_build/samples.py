@@ -1,6 +1,7 @@
 """A few frames that stand for a user's pictures and videos."""
 
 import contextlib
+import importlib.resources
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -25,6 +26,12 @@ class Sample(NamedTuple):
 class MediaFile(NamedTuple):
     path: Path
     is_video: bool
+
+
+def stock_photos() -> list[str]:
+    """For a user who names none: photos that come with scikit-image."""
+    names = ("rocket.jpg", "astronaut.png", "coffee.png", "chelsea.png")
+    return [str(importlib.resources.files("skimage") / "data" / name) for name in names]
 
 
 def choose_files(sources: Sequence[str], *, most: int) -> list[MediaFile]:
@@ -62,12 +69,12 @@ def _video_frames(path: Path, most: int) -> Iterator[Sample]:
     from boxcar._stream.video import Video
 
     try:
-        with contextlib.closing(Video(path)) as video:
+        with contextlib.closing(Video(path, on_skip=lambda: None)) as video:
             total = video.total_frames or sum(1 for _ in video)
         if not total:
             raise InvalidInputError("the video has no frame that can be decoded")
         step = math.ceil(total / most)
-        with contextlib.closing(Video(path)) as video:
+        with contextlib.closing(Video(path, on_skip=lambda: None)) as video:
             frames = itertools.islice(enumerate(video), step // 2, None, step)
             for index, (_, pixels) in itertools.islice(frames, most):
                 yield Sample(f"{path}, frame {index}", pixels)

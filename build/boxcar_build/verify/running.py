@@ -1,7 +1,6 @@
 """A whole verification: find or start the server, and see how far into it we can look."""
 
 import contextlib
-import importlib.resources
 import os
 import tempfile
 from collections.abc import Sequence
@@ -15,7 +14,7 @@ from boxcar_build.plans import refresh_plans
 from boxcar_build.progress import working
 from boxcar_build.repository import detectors_in, network_folder
 from boxcar_build.request import read_request
-from boxcar_build.samples import choose_files, read_samples
+from boxcar_build.samples import choose_files, read_samples, stock_photos
 from boxcar_build.verify.comparing import Served, compare
 from boxcar_build.verify.original import original_of
 from boxcar_build.verify.reference import Reference
@@ -24,7 +23,6 @@ from boxcar_build.verify.served import SLOW_FRAME_S, InProcess, Steps, Window
 from boxcar_server.layout import SPEC_FILE
 
 MOST_FRAMES = 32
-_PHOTOS = ("astronaut.png", "chelsea.png", "coffee.png")
 
 
 def verify(
@@ -38,7 +36,7 @@ def verify(
 
     `model` is what `build` takes, or a built repository, which is then served as it is.
     """
-    files = choose_files(sources or _sample_photos(), most=MOST_FRAMES)
+    files = choose_files(sources or stock_photos(), most=MOST_FRAMES)
     repository = Path(model).expanduser()
     is_built = repository.is_dir()
     request = read_request(_spec_file_in(repository, name) if is_built else model, {})
@@ -65,11 +63,6 @@ def verify(
         where = f"{name}, served on the {built.device.upper()}" if built else f"{name} at {address}"
         with working("comparing"):
             return compare(reference, Served(client, window, where), read_samples(files, most=MOST_FRAMES))
-
-
-def _sample_photos() -> list[str]:
-    """Those that come with scikit-image."""
-    return [str(importlib.resources.files("skimage") / "data" / photo) for photo in _PHOTOS]
 
 
 def _spec_file_in(repository: Path, name: str | None) -> Path:
