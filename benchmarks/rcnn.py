@@ -20,9 +20,7 @@ from unittest import mock
 import numpy as np
 import torch
 import torchvision
-from PIL import Image
 from safetensors.torch import load_file, save_file
-from skimage import data
 from torchvision.models.detection import FasterRCNN, MaskRCNN
 from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
 
@@ -32,7 +30,7 @@ from boxcar_build.repository import detectors_in, network_folder
 from boxcar_server.detector import Detector
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from support.rcnn import spread_scores
+from support.rcnn import sample_photo, spread_scores
 
 MODELS = {"faster": FasterRCNN, "mask": MaskRCNN}
 BATCHES = (1, 4)
@@ -59,8 +57,8 @@ def load_detector(folder):
 
 
 def photos(size):
-    samples = (data.astronaut(), data.coffee(), data.cat(), data.rocket())
-    return np.stack([Image.fromarray(photo).resize((size, size)) for photo in samples])
+    names = ("astronaut.png", "coffee.png", "chelsea.png", "rocket.jpg")
+    return np.stack([sample_photo(name).resize((size, size)) for name in names])
 
 
 def median_ms(call, seconds):

@@ -1,9 +1,12 @@
 """Small R-CNNs with seeded random weights. Importing this module imports PyTorch."""
 
 from collections import OrderedDict
+from pathlib import Path
 
+import numpy as np
+import skimage.data
 import torch
-from skimage import data
+from PIL import Image
 from torch import nn
 from torchvision.models.detection import FasterRCNN, MaskRCNN
 from torchvision.models.detection.anchor_utils import AnchorGenerator
@@ -84,9 +87,13 @@ def spread_scores(model):
     ]
     hooks = {layer: layer.register_forward_hook(standardize) for layer in layers}
     threshold, model.roi_heads.score_thresh = model.roi_heads.score_thresh, 0.0
-    model.eval()([as_tensor(data.astronaut()).to(layers[0].weight.device)])
+    model.eval()([as_tensor(np.asarray(sample_photo("astronaut.png"))).to(layers[0].weight.device)])
     model.roi_heads.score_thresh = threshold
     return model
+
+
+def sample_photo(name):
+    return Image.open(Path(skimage.data.__file__).with_name(name)).convert("RGB")
 
 
 def as_tensor(frame):
