@@ -8,6 +8,7 @@ from boxcar import Client
 from boxcar._evaluation import Dataset, evaluate
 
 MOST_AP_LOST = 0.015
+SMALL = {"topology": "fused", "limits": {"max_batch": 1}}
 
 
 def ap_lost(server, data):
@@ -19,7 +20,7 @@ def ap_lost(server, data):
 
 
 def test_a_quantised_file_keeps_its_accuracy(served, data):
-    server = served(data / "models" / "yolov8n-qdq.onnx", device="cpu")
+    server = served(data / "models" / "yolov8n-qdq.onnx", device="cpu", **SMALL)
     assert server.detectors[0].precision == "int8"
     assert abs(ap_lost(server, data)) < MOST_AP_LOST
 
@@ -28,5 +29,5 @@ def test_a_quantised_file_keeps_its_accuracy(served, data):
     ("precision", "device"), [("int8", "cpu"), pytest.param("fp8", "gpu", marks=pytest.mark.gpu)]
 )
 def test_calibrating_on_videos_keeps_the_accuracy_on_photos(served, data, precision, device):
-    keys = {"precision": precision, "device": device, "calibrate": str(data / "video")}
+    keys = {"precision": precision, "device": device, "calibrate": str(data / "video"), **SMALL}
     assert abs(ap_lost(served(data / "models" / "yolov8n.onnx", **keys), data)) < MOST_AP_LOST

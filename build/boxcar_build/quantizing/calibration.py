@@ -31,19 +31,19 @@ log = logging.getLogger(__name__)
 LAYERS = ["Conv", "Gemm", "MatMul"]
 FEW_FRAMES = 16
 _LARGEST_INT8, _LARGEST_FP8 = 127, 448
-_FP8_CHANNELS = 16
+_CHANNEL_STEP = 16
 
 
 def calibrate(backbone: bytes, spec: Spec, frames: Iterable[NDArray[np.uint8]]) -> bytes:
-    """The FP32 graph with Q/DQ nodes whose ranges are the largest values that these RGB frames bring."""
+    """The FP32 graph with Q/DQ nodes whose ranges fit these RGB frames."""
     model = with_qdq_opset(fold_constants(onnx.load_from_string(backbone)))
     for index, node in enumerate(model.graph.node):
         node.name = f"{node.op_type}_{index}"  # the quantiser goes by names, which a file need not give
-    layers = _layers_to_quantize(model, fp8=spec.precision == "fp8")
+    layers = _layers_to_quantize(model)
     if not layers:
         raise InvalidInputError(f"the model has no layer that {spec.precision} would speed up: use fp16")
     canvases = _Canvases(model.graph.input[0].name, spec, iter(frames))
-    model = _with_int8_pairs(model, layers, canvases)
+    model = _with_int8_pairs(model, layers, canvases, averaged=spec.precision == "int8")
     log.info("precision: %d layers in %s, from %d frames", len(layers), spec.precision, canvases.count)
     if canvases.count < FEW_FRAMES:
         log.warning("so few frames may not show the range of values that occur: give a hundred or more")
@@ -69,7 +69,7 @@ class _Canvases(quantization.CalibrationDataReader):  # type: ignore[misc]
         return {self._name: letterbox([frame], table, recipe=self._recipe, dtype="float32")}
 
 
-def _layers_to_quantize(model: onnx.ModelProto, *, fp8: bool) -> list[str]:
+def _layers_to_quantize(model: onnx.ModelProto) -> list[str]:
     """All with weights but those that predict: their outputs are boxes and scores, with no layer after.
 
     A layer on a softmax is no layer here. It is a weighted mean, as in YOLOv8's box distributions.
@@ -84,7 +84,7 @@ def _layers_to_quantize(model: onnx.ModelProto, *, fp8: bool) -> list[str]:
     return [
         node.name
         for node in layers
-        if node.output[0] in hidden and _has_fast_kernel(node, weights[node.input[1]], fp8=fp8)
+        if node.output[0] in hidden and _suits_8_bits(node, weights[node.input[1]])
     ]
 
 
@@ -94,16 +94,20 @@ def _is_softmax(name: str, makers: dict[str, onnx.NodeProto]) -> bool:
     return name in makers and makers[name].op_type == "Softmax"
 
 
-def _has_fast_kernel(layer: onnx.NodeProto, weights: onnx.TensorProto, *, fp8: bool) -> bool:
-    """Grouped convolutions lose the most accuracy in 8 bits, and TensorRT has no FP8 kernel for them."""
-    aligned = not fp8 or all(size % _FP8_CHANNELS == 0 for size in weights.dims[:2])
+def _suits_8_bits(layer: onnx.NodeProto, weights: onnx.TensorProto) -> bool:
+    """The stem and grouped convolutions lose the most accuracy, and fit 8-bit kernels the worst."""
+    aligned = all(size % _CHANNEL_STEP == 0 for size in weights.dims[:2])
     return aligned and bool(attributes_of(layer).get("group", 1) == 1)
 
 
-def _with_int8_pairs(model: onnx.ModelProto, layers: list[str], canvases: _Canvases) -> onnx.ModelProto:
+def _with_int8_pairs(
+    model: onnx.ModelProto, layers: list[str], canvases: _Canvases, *, averaged: bool
+) -> onnx.ModelProto:
+    """A range is the largest of the frames' peaks or, where steps are too few to spare, their mean."""
     options = {
         "ActivationSymmetric": True,
         "AddQDQPairToWeight": True,
+        "CalibMovingAverage": averaged,
         "OpTypesToExcludeOutputQuantization": LAYERS,
         "QuantizeBias": False,
     }
