@@ -35,6 +35,8 @@ def build(model: "str | os.PathLike[str] | Module", out: str | os.PathLike[str],
     _log_notes(graphs)
     graphs = quantized(graphs)
     spec = choose_backend(graphs.spec)
+    if spec.serving.instances == 1:
+        log.warning("with serving.instances at 1, Triton can leave a request queued for 0.5 s: use 2 or more")
     if "deepstream" in spec.outputs:
         check_deepstream(spec)
     repository = Path(out).expanduser()
