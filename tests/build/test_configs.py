@@ -49,6 +49,13 @@ def test_the_tensorrt_backbone_has_a_graph_for_every_batch_size(toy_model, for_a
         assert first.rate_limiter.priority < rest.rate_limiter.priority
 
 
+def test_a_lone_instance_is_warned_of(toy_model, for_a_gpu, caplog):
+    for_a_gpu(toy_model)
+    assert "serving.instances" not in caplog.text
+    for_a_gpu(toy_model, serving={"instances": 1})
+    assert "serving.instances" in caplog.text
+
+
 def test_the_pool_holds_what_every_queue_admits(toy_model, for_a_gpu, tmp_path):
     spec = for_a_gpu(toy_model, serving={"max_queue": 10, "queue_timeout_s": 0.5, "instances": 1})
     for step in STEPS:
@@ -61,7 +68,7 @@ def test_the_pool_holds_what_every_queue_admits(toy_model, for_a_gpu, tmp_path):
 
 @pytest.fixture
 def triton(toy_model, served):
-    server = served(toy_model, labels=ODD_LABELS, serving={"max_queue": 2, "instances": 1})
+    server = served(toy_model, labels=ODD_LABELS, serving={"max_queue": 2})
     with grpc.InferenceServerClient(server.grpc_url.removeprefix("grpc://")) as client:
         yield client
 
