@@ -86,7 +86,8 @@ def _sine_positions(rows: int, columns: int, width: int) -> NDArray[Any]:
     """(1, cells, width): sines and cosines in turn, of the cell's row and then of its column."""
     turns_yx = (np.indices((rows, columns)).reshape(2, -1).T + 1) / (rows, columns)
     angles = 2 * np.pi * turns_yx[..., None] / 10000 ** np.linspace(0, 1, width // 4, endpoint=False)
-    return np.stack([np.sin(angles), np.cos(angles)], axis=-1).reshape(1, -1, width)
+    waves: NDArray[Any] = np.stack([np.sin(angles), np.cos(angles)], axis=-1)
+    return waves.reshape(1, -1, width)
 
 
 def _blank_objects(graph: Graph) -> _Tokens:

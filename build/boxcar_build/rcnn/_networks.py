@@ -4,6 +4,9 @@ Feature maps and pooled regions are channels-last. That is TensorRT's own layout
 RoIAlign read each sample's channels from consecutive addresses.
 """
 
+# PyTorch is optional, so its classes may be unknown to the type checker.
+# mypy: allow-subclassing-any
+
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
