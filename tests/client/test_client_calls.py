@@ -150,7 +150,7 @@ def test_a_bad_file_is_named(client, tmp_path, content):
         content = path.read_bytes()[:2000]
     if content is not None:
         path.write_bytes(content)
-    with pytest.raises(InvalidInputError, match=r"bad\.jpg: "):
+    with pytest.raises(InvalidInputError, match=r"bad\.jpg: (cannot|the|not) "):
         client.detect_batch([png(THREE), path, png(THREE)])
     assert len(client.detect(THREE)) == 3
 

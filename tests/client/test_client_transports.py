@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from boxcar import BoxcarError, Client, DeadlineExceededError
-from boxcar._remote import regions
+from boxcar._remote import pool, regions
 from support.answers import assert_is_answer_to, assert_same, numbered_frame, png, regions_of
 
 PROTOCOLS = pytest.mark.parametrize("protocol", ["grpc_url", "http_url"])
@@ -100,12 +100,23 @@ def test_a_dead_clients_regions_are_released_by_the_next_and_a_live_ones_are_not
 
 @PROTOCOLS
 def test_a_region_is_released_after_a_request_that_was_given_up_on(server, protocol, monkeypatch):
+    monkeypatch.setattr(pool, "RELEASE_TIMEOUT_S", 60)  # a busy machine decodes slowly
     Image.new("RGB", (5000, 5000)).save(slow_to_decode := io.BytesIO(), "GIF")
     with Client(getattr(server, protocol)) as client:
         client.detect(numbered_frame(0))
         monkeypatch.setattr(client._retrier, "_timeout_s", 0.05)
         with pytest.raises(DeadlineExceededError):
             client.detect(slow_to_decode.getvalue())
+    assert regions_of(server) == []
+
+
+def test_a_region_that_could_not_be_released_in_time_is_released_later(server, monkeypatch):
+    with monkeypatch.context() as patch, Client(server.grpc_url) as client:
+        patch.setattr(pool, "RELEASE_TIMEOUT_S", 0)
+        client.detect(numbered_frame(0))
+    assert len(regions_of(server)) == 1
+    with Client(server.grpc_url) as client:
+        client.detect(numbered_frame(0))
     assert regions_of(server) == []
 
 

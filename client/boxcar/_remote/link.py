@@ -1,5 +1,6 @@
 """What a protocol must offer, and the one place where its failures become our errors."""
 
+import re
 import time
 from typing import Any, NamedTuple, Protocol
 
@@ -11,6 +12,8 @@ from boxcar._remote.address import KEY_VARIABLE, Url
 
 CONNECT_TIMEOUT_S = 2.0
 """For one try at one address, so that a host that is gone does not use up a request's time."""
+
+_TRITON_PREFIX = re.compile(r"^in ensemble '[^']*', (\[request id: [^]]*\] )?")
 
 Outputs = dict[str, NDArray[Any]]
 
@@ -59,6 +62,7 @@ def time_left_s(deadline: float) -> float:
 
 def translate(kind: type[errors.BoxcarError], message: str, url: Url) -> errors.BoxcarError:
     """`kind` is what the status says. Triton gives several causes one status, so its words count too."""
+    message = _TRITON_PREFIX.sub("", message)
     if kind is errors.AuthenticationError or "is restricted" in message:
         return errors.AuthenticationError(
             f"{url} refused access; set {KEY_VARIABLE} or pass api_key, with the server's key ({message})"

@@ -7,11 +7,12 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 
 from boxcar._errors import BoxcarError, DeadlineExceededError, UnavailableError
-from boxcar._remote.link import CONNECT_TIMEOUT_S, Link
+from boxcar._remote.link import Link
 from boxcar._remote.regions import CudaRegion, Region, SystemRegion, is_orphan
 
 SMALLEST_REGION = 1 << 20
 ASK_AGAIN_S = 60.0
+RELEASE_TIMEOUT_S = 2.0
 
 _UNKNOWN_REGION = "Unable to find shared memory region"
 
@@ -104,7 +105,7 @@ class RegionPool:
 
     def _unregister(self, names: Iterable[str]) -> None:
         """Triton refuses while it still works on a request that we gave up on, so allow it a moment."""
-        deadline = time.monotonic() + CONNECT_TIMEOUT_S
+        deadline = time.monotonic() + RELEASE_TIMEOUT_S
         for name in names:
             while time.monotonic() < deadline and self._is_kept(name, deadline):
                 time.sleep(0.02)

@@ -5,6 +5,7 @@ import os
 import re
 import secrets
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -15,15 +16,20 @@ from boxcar._remote.link import CudaHandle, Link
 
 SHM_FOLDER = Path("/dev/shm")
 
+_ours: WeakValueDictionary[str, object] = WeakValueDictionary()
+
 
 def is_orphan(name: str) -> bool:
-    """Whether a region that a server on this machine lists was made by a process that has ended."""
-    made_by = re.fullmatch(rf"{_prefix()}_(\d+)_[0-9a-f]+", name)
-    return made_by is not None and not Path("/proc", made_by[1]).exists()
+    """Whether a region that a server on this machine lists has been left behind by its maker."""
+    if (made_by := re.fullmatch(rf"{_prefix()}_(\d+)_[0-9a-f]+", name)) is None:
+        return False
+    return name not in _ours if int(made_by[1]) == os.getpid() else not Path("/proc", made_by[1]).exists()
 
 
-def _new_name() -> str:
-    return f"{_prefix()}_{os.getpid()}_{secrets.token_hex(16)}"
+def _new_name(region: object) -> str:
+    name = f"{_prefix()}_{os.getpid()}_{secrets.token_hex(16)}"
+    _ours[name] = region
+    return name
 
 
 def _prefix() -> str:
@@ -41,7 +47,7 @@ class SystemRegion:
     is_new = True
 
     def __init__(self, link: Link, nbytes: int, deadline: float) -> None:
-        self.name, self.nbytes = _new_name(), nbytes
+        self.name, self.nbytes = _new_name(self), nbytes
         path = SHM_FOLDER / self.name
         descriptor = os.open(path, os.O_CREAT | os.O_EXCL | os.O_RDWR, 0o600)
         try:
@@ -62,7 +68,7 @@ class CudaRegion:
     is_new = True
 
     def __init__(self, link: Link, nbytes: int, device_id: int, deadline: float) -> None:
-        self.name, self.nbytes = _new_name(), nbytes
+        self.name, self.nbytes = _new_name(self), nbytes
         cupy = load_cupy()
         try:
             with cupy.cuda.Device(device_id):
