@@ -30,7 +30,7 @@ class _ShallowLoader(yaml.SafeLoader):
     def fetch_more_tokens(self) -> None:
         if self.flow_level > MAX_DEPTH:
             raise RecursionError
-        super().fetch_more_tokens()  # type: ignore[no-untyped-call]
+        super().fetch_more_tokens()
 
 
 @dataclass

@@ -87,11 +87,6 @@ def _first_frame(model: onnx.ModelProto, frames: Frames) -> dict[str, Frames]:
     if not head:
         seen = ", ".join(f"{name} {list(np.shape(array))}" for name, array in outputs.items())
         raise InvalidInputError(f"None of its outputs is a batch of boxes or scores: {seen}.")
-    if broken := [name for name, array in head.items() if np.isnan(array).any()]:
-        raise InvalidInputError(
-            f"Its output {broken[0]} holds NaN on a test frame, so its weights are probably damaged. "
-            "Export it again from a good checkpoint."
-        )
     return head
 
 

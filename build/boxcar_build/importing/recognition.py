@@ -2,6 +2,8 @@
 
 import dataclasses
 
+import numpy as np
+
 from boxcar._errors import InvalidInputError
 from boxcar_build.imported import Note
 from boxcar_build.importing.dataflow import UntraceableError
@@ -44,6 +46,8 @@ def recognise_cut(sample: Sample, cut: Cut, asked_family: str | None) -> tuple[F
 def _choose(sample: Sample, asked_family: str | None) -> tuple[Family, Match]:
     matches = {name: match for name, family in FAMILIES.items() if (match := family.match(sample))}
     seen = _describe(sample)
+    if not matches:
+        _refuse_nan(sample)
     if asked_family is not None:
         family = family_named(asked_family)
         if asked_family not in matches:
@@ -61,6 +65,14 @@ def _choose(sample: Sample, asked_family: str | None) -> tuple[Family, Match]:
             f"Its outputs, {seen}, do not settle its family. Name it:{_listed(likely or list(matches))}"
         )
     return FAMILIES[likely[0]], matches[likely[0]]
+
+
+def _refuse_nan(sample: Sample) -> None:
+    if broken := [name for name, array in sample.outputs.items() if np.isnan(array).any()]:
+        raise InvalidInputError(
+            f"Its output {broken[0]} holds NaN on a test frame, so its weights are probably damaged. "
+            "Export it again from a good checkpoint."
+        )
 
 
 def _describe(sample: Sample) -> str:
