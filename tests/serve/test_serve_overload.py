@@ -1,3 +1,4 @@
+import contextlib
 import io
 import struct
 import zlib
@@ -23,12 +24,12 @@ from support.operating import (
 from support.toy import write_toy_model
 
 MIB = 1 << 20
-QUEUE = 8
+QUEUE, INSTANCES = 12, 2
 
 
 @pytest.fixture(scope="module")
 def gated(toy_model, tmp_path_factory):
-    keys = {"limits": {"max_batch": 1}, "serving": {"max_queue": QUEUE}}
+    keys = {"limits": {"max_batch": 1}, "serving": {"max_queue": QUEUE, "instances": INSTANCES}}
     return gated_repository(toy_model, tmp_path_factory.mktemp("gated"), **keys)
 
 
@@ -40,7 +41,7 @@ def server(gated):
 
 @pytest.mark.parametrize("step", ["preprocess", "backbone", "postprocess"])
 def test_past_a_full_queue_requests_are_refused_without_waiting(server, gated, step):
-    room = QUEUE + 4  # also one request that runs, and those made ready to follow it
+    room = QUEUE + 4 * INSTANCES  # each runs one request, and has more made ready to follow it
     with stock_client(server) as client:
         with held(gated, f"detector_{step}"):
             futures = []
@@ -118,15 +119,18 @@ def png_that_claims(side):
 
 @pytest.mark.parametrize("side", [32_000, 11_000])
 def test_a_png_that_claims_too_many_pixels_is_refused_under_a_memory_cap(server, side):
-    (step,) = processes_of(server.pid, "detector_preprocess")
-    soft, hard = step.rlimit(psutil.RLIMIT_AS)
-    step.rlimit(psutil.RLIMIT_AS, (step.memory_info().vms + 128 * MIB, hard))
-    cpu_s = sum(step.cpu_times())
-    try:
-        with stock_client(server) as client:
-            with pytest.raises(InferenceServerException, match=r"INVALID_ARGUMENT.*100,000,000"):
-                send(client, [png_that_claims(side)]).result()
-            assert sum(step.cpu_times()) - cpu_s < 1
-            assert_answers_frame(send(client, numbered_frame(9)).result(), 9)
-    finally:
-        step.rlimit(psutil.RLIMIT_AS, (soft, hard))
+    steps = processes_of(server.pid, "detector_preprocess")
+    soft, hard = steps[0].rlimit(psutil.RLIMIT_AS)
+
+    def cpu_seconds():
+        return sum(sum(step.cpu_times()) for step in steps)
+
+    with contextlib.ExitStack() as stack, stock_client(server) as client:
+        for step in steps:
+            step.rlimit(psutil.RLIMIT_AS, (step.memory_info().vms + 128 * MIB, hard))
+            stack.callback(step.rlimit, psutil.RLIMIT_AS, (soft, hard))
+        before = cpu_seconds()
+        with pytest.raises(InferenceServerException, match=r"INVALID_ARGUMENT.*100,000,000"):
+            send(client, [png_that_claims(side)]).result()
+        assert cpu_seconds() - before < 1
+        assert_answers_frame(send(client, numbered_frame(9)).result(), 9)

@@ -81,7 +81,7 @@ def test_sigterm_turns_health_red_and_answers_requests_that_are_between_steps(to
     with running(command) as server, stock_client(server) as client:
         with held(tmp_path, "detector_backbone"):
             futures = [send(client, numbered_frame(number)) for number in range(50)]
-            wait_until(lambda: waiting_requests(server, "detector_backbone") > 20)
+            wait_until(lambda: waiting_requests(server, "detector_backbone") > 0)
             server.process.terminate()
             wait_until(lambda: not is_ready(server))
             # In this time Triton, left to itself, would close the queue of the last step.
