@@ -57,7 +57,7 @@ def test_without_a_fault_every_stage_agrees(faulty, patches, protocol):
         ("overflow", ["head"], "prototypes holds NaN or infinity"),
         ("candidate_cap", ["candidates", "kept boxes"], "cut by a cap: only 2 of 4 candidates"),
         ("raised_threshold", ["candidates", "kept boxes"], "missing green 0.498"),
-        ("inverse_pad_off_by_one", ["candidates", "kept boxes"], "the reference has no such candidate"),
+        ("inverse_pad_off_by_one", ["candidates", "kept boxes"], "scores it 0.898, 1.0 px away"),
         ("edge_pixels_in_iou", ["kept boxes"], "by 0.200, and the reference suppresses above 0.22"),
         ("masks_upside_down", ["masks"], "the mask of red 0.898"),
     ],

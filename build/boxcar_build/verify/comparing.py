@@ -78,7 +78,7 @@ def _compare_frame(
         hint = "these are the model's answers for the picture with red and blue swapped"
         whole = dataclasses.replace(whole, outliers=(hint, *whole.outliers))
     expected, canvases = reference.kept(check.expected), []
-    if inside and checks["letterbox"].faults:
+    if inside and checks.get("letterbox", Check()).faults:
         (name,) = reference.spec.networks[BACKBONE].inputs
         canvases = [
             canvas_picture(side[name][0], reference.spec.input) for side in (check.expected, inside.tensors)

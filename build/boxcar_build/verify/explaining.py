@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from boxcar import Detections
-from boxcar_build.verify.matching import alike, nearest, pair_up, same_place
-from boxcar_build.verify.tolerances import Tolerance
+from boxcar_build.verify.matching import alike, apart_px, nearest, pair_up, same_place
+from boxcar_build.verify.tolerances import SAME_OBJECT, Tolerance
 from boxcar_server.ops.nms import iou
 
 
@@ -72,17 +72,15 @@ class Comparison:
             self._by_score(box, missing, lone)
             or self._by_overlap(box, missing, lone, paired)
             or self._by_cap(box)
-            or (Verdict.WRONG, self._unexplained(box, missing, paired))
+            or (Verdict.WRONG, _changed(box, missing, lone) or self._unexplained(box, missing, paired))
         )
         return Unmatched(box, missing, verdict, reason)
 
     def _by_score(self, box: Detections, missing: bool, lone: Detections) -> tuple[Verdict, str] | None:
         tolerance, threshold = self._grounds.tolerance, self._grounds.score_threshold
         there = same_place(box, lone, tolerance)
-        if (row := nearest(box, lone, there & (lone.class_ids == box.class_ids))) is not None:
-            return Verdict.WRONG, f"the {_other(missing)} scores it {lone.scores[row]:.3f}"
-        if self._before_nms(box) is None:
-            return Verdict.WRONG, "the reference has no such candidate"
+        if (there & (lone.class_ids == box.class_ids)).any() or self._before_nms(box) is None:
+            return Verdict.WRONG, _changed(box, missing, lone) or "the reference has no such candidate"
         if abs(box.scores[0] - threshold) <= tolerance.score:
             return Verdict.SCORE_EDGE, f"the threshold is {threshold:g}"
         for rival in lone[there & (np.abs(lone.scores - box.scores) <= tolerance.score)]:
@@ -132,6 +130,14 @@ class Comparison:
         """The reference's candidate that this box is."""
         row = nearest(box, self._pool, alike(box, self._pool, self._grounds.tolerance))
         return None if row is None else self._grounds.pool[row]
+
+
+def _changed(box: Detections, missing: bool, lone: Detections) -> str:
+    """What the other result makes of the same object, if it has it."""
+    same_object = (lone.class_ids == box.class_ids) & same_place(box, lone, SAME_OBJECT)
+    if (row := nearest(box, lone, same_object)) is None:
+        return ""
+    return f"the {_other(missing)} scores it {lone.scores[row]:.3f}, {apart_px(box, lone)[row]:.1f} px away"
 
 
 def _other(missing: bool) -> str:

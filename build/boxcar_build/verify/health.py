@@ -61,6 +61,7 @@ def _digest(arrays: list[Array]) -> int:
 
 def published_differences(ours: ModelInfo, theirs: ModelInfo) -> list[str]:
     """Where the server's config says that it does something else."""
+    pairs: dict[str, tuple[object, object]]
     pairs = {name: (value, theirs.defaults.get(name)) for name, value in ours.defaults.items()}
     pairs |= {
         f"input {name}": (value, getattr(theirs.canvas, name)) for name, value in vars(ours.canvas).items()

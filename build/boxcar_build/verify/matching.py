@@ -1,16 +1,13 @@
 """Pairing the boxes of two results."""
 
-import dataclasses
 from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from boxcar import Detections
-from boxcar_build.verify.tolerances import EXACT, Tolerance
+from boxcar_build.verify.tolerances import SAME_OBJECT, Tolerance
 from boxcar_server.ops.nms import iou
-
-_SAME_OBJECT = dataclasses.replace(EXACT, score=1, box_iou=0.5)
 
 
 def agreement(reference: Iterable[Detections], other: Iterable[Detections]) -> float:
@@ -20,7 +17,7 @@ def agreement(reference: Iterable[Detections], other: Iterable[Detections]) -> f
     """
     frames = list(zip(reference, other, strict=True))
     boxes = sum(len(first) + len(second) for first, second in frames)
-    paired = 2 * sum(len(pair_up(first, second, _SAME_OBJECT)) for first, second in frames)
+    paired = 2 * sum(len(pair_up(first, second, SAME_OBJECT)) for first, second in frames)
     return paired / boxes if boxes else 1.0
 
 

@@ -26,7 +26,7 @@ def check_tensors(pairs: Mapping[str, tuple[Array, Array]], tolerance: Tolerance
         for name, error in errors.items()
         if error > tolerance.tensor
     )
-    return Check({"relative error": max(errors.values())} if errors else {}, tuple(faults))
+    return Check({"of a tensor's size": max(errors.values())} if errors else {}, tuple(faults))
 
 
 def _relative_error(expected: Array, got: Array) -> float:
@@ -34,7 +34,7 @@ def _relative_error(expected: Array, got: Array) -> float:
     expected, got = expected[known].astype(np.float64), got[known].astype(np.float64)
     if not np.isfinite(got).all():
         return math.inf
-    return float(np.linalg.norm(expected - got) / max(np.linalg.norm(expected), 1e-6))
+    return float(np.linalg.norm(expected - got)) / max(float(np.linalg.norm(expected)), 1e-6)
 
 
 def check_boxes(comparison: Comparison, tolerance: Tolerance, *, masks: bool = True) -> Check:

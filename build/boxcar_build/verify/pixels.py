@@ -1,6 +1,7 @@
 """Comparing what two networks were given, and naming the usual ways for it to differ."""
 
 import itertools
+import math
 
 import numpy as np
 
@@ -59,9 +60,10 @@ def _diagnose(expected: Array, got: Array, place: tuple[int, int, int, int]) -> 
 def _shift(expected: Array, got: Array) -> tuple[int, int] | None:
     reach = _FURTHEST_SHIFT
     inner = np.s_[:, reach:-reach, reach:-reach]
-    shifts = sorted(itertools.product(range(-reach, reach + 1), repeat=2), key=lambda xy: np.hypot(*xy))
+    steps = range(-reach, reach + 1)
+    shifts = sorted(itertools.product(steps, steps), key=lambda xy: math.hypot(*xy))
     moved = (xy for xy in shifts if _same(np.roll(expected, xy, (2, 1))[inner], got[inner]))
-    return shift if any(shift := next(moved, (0, 0))) else None
+    return next(filter(any, itertools.islice(moved, 1)), None)  # none, if only the rim differs
 
 
 def _is_linear(expected: Array, got: Array) -> bool:

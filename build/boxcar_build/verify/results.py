@@ -72,8 +72,10 @@ class StageResult:
         if boxes := sum(check.boxes for _, check in self.checks):
             unmatched = [f"{count} {verdict.value}" for verdict, count in self.verdicts.items()]
             parts.append(", ".join([f"{(boxes - self.verdicts.total()) // 2} boxes match", *unmatched]))
-        if largest:
-            parts.append("within " + ", ".join(f"{size:.2g} {what}" for what, size in largest.items()))
+        if sizes := [f"{size:.3g} {what}" for what, size in largest.items() if size]:
+            parts.append("off by up to " + ", ".join(sizes))
+        elif largest:
+            parts.append("identical" if not self.verdicts else "the matches are identical")
         return "; ".join(parts) or ("nothing to compare" if self.checks else "")
 
 

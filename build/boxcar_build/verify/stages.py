@@ -35,6 +35,8 @@ class FrameCheck:
         """By the names of the server's stages. None follows one whose tensors have other shapes."""
         spec, served = self._reference.spec, inside.tensors
         ((name, shape),) = spec.networks[BACKBONE].inputs.items()
+        if name not in served:
+            return {BACKBONE: Check(faults=(f"the server's network does not take {name}",))}
         tables = self.expected[TABLE], served[TABLE]
         checks = {"letterbox": check_pixels(self.expected[name][0], served[name][0], tables, spec.input)}
         if served[name].shape[1:] != shape:
@@ -89,7 +91,7 @@ class FrameCheck:
         paired, most = len(pair_up(expected, got, self._scaled(EXACT))), max(len(expected), len(got))
         agree = most - paired <= most * _ODD_PROPOSALS
         faults = () if agree else (f"only {paired} of {most} proposals match",)
-        return Check({"of them unmatched": 1 - paired / most} if most else {}, faults)
+        return Check({"proposals a frame": most - paired}, faults)
 
     def _operators(self, ours: Tensors, inside: Inside) -> dict[str, Check]:
         """Candidates, kept boxes and masks. Both sides compute these in FP32, from the very same head."""
