@@ -12,8 +12,8 @@ from boxcar._detections import tally
 from boxcar_cli import detect
 
 FOLDER = Path("out", "demo")
-SCORE = 0.7
-"""DETR is confident: its true objects score above this, and its repeats of them mostly below."""
+SCORE = 0.85
+"""DETR scores plain objects near 1, and its wrong guesses can still pass 0.7."""
 
 
 def command(
