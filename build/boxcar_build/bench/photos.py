@@ -1,6 +1,5 @@
 """The frames that a measurement sends."""
 
-import importlib.resources
 import io
 import itertools
 from collections.abc import Iterator, Sequence
@@ -9,12 +8,11 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from PIL import Image, ImageOps
 
-from boxcar_build.samples import choose_files, read_samples
+from boxcar_build.samples import choose_files, read_samples, stock_photos
 from boxcar_server.arrays import Array, cupy
 
 MOST_FRAMES, MOST_BYTES = 64, 128 << 20
 """Every load process holds a copy."""
-_STOCK = ("rocket.jpg", "astronaut.png", "coffee.png", "chelsea.png")
 _JPEG_QUALITY = 90
 
 Form = Literal["pixels", "files", "gpu"]
@@ -41,7 +39,7 @@ def batches_of(frames: Sequence[Any], batch: int, *, first: int = 0) -> Iterator
 
 def read_photos(sources: Sequence[str]) -> Photos:
     """Frames of pictures and videos, cropped and scaled to the first one's size; else a few stock photos."""
-    sources = sources or [str(importlib.resources.files("skimage") / "data" / name) for name in _STOCK]
+    sources = sources or stock_photos()
     samples = read_samples(choose_files(sources, most=MOST_FRAMES), most=MOST_FRAMES)
     frames = (Image.fromarray(sample.pixels) for sample in samples)
     first = next(frames)
