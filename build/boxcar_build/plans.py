@@ -11,6 +11,7 @@ from boxcar import BoxcarError
 from boxcar_build import cache, stamps
 from boxcar_build.backends import gpu_obstacle
 from boxcar_build.progress import working
+from boxcar_build.quantizing import EIGHT_BIT
 from boxcar_build.repository import detectors_in, network_folder
 from boxcar_server import tensorrt_api
 from boxcar_server.layout import SPEC_FILE
@@ -103,5 +104,9 @@ def _build_in_own_process(
         run = subprocess.run(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
         if run.returncode:
             said = run.stdout.decode(errors="replace").strip()[-3000:]
+            if run.returncode < 0 and spec.precision in EIGHT_BIT:
+                said += (
+                    f"\nThis TensorRT may lack {spec.precision} on this GPU: build the float model in fp16."
+                )
             raise BoxcarError(f"the engine for {network} did not build (status {run.returncode}):\n{said}")
         return {suffix: (folder / f"{network}{suffix}").read_bytes() for suffix in suffixes}
