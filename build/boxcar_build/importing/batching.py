@@ -10,7 +10,7 @@ from boxcar._errors import InvalidInputError
 from boxcar_build.imported import Note
 from boxcar_build.importing.batch_axis import free_batch_axis
 from boxcar_build.importing.folding import fold
-from boxcar_build.importing.running import Frames, RunError, noise_frames, run
+from boxcar_build.importing.running import Frames, RunError, has_top_k, noise_frames, run
 from boxcar_server.spec import Input
 
 PROOF_BATCH = 3
@@ -56,7 +56,7 @@ def _agrees(model: onnx.ModelProto, frames: Frames, expected: dict[str, Frames])
     except RunError:
         return False
     # Rounding differs with the batch size, and lets a top-k order near ties differently.
-    share = 0.95 if any(node.op_type == "TopK" for node in model.graph.node) else 1
+    share = 0.95 if has_top_k(model) else 1
     return all(
         outputs[name].shape == values.shape and _close(outputs[name], values).mean() >= share
         for name, values in expected.items()

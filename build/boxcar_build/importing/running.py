@@ -50,12 +50,18 @@ def pixel_tensors(model: onnx.ModelProto) -> list[str]:
     ]
 
 
+def has_top_k(model: onnx.ModelProto) -> bool:
+    return any(node.op_type == "TopK" for node in model.graph.node)
+
+
 def run(model: onnx.ModelProto, frames: Frames, *, batch: int | None = None) -> dict[str, Any]:
     """The outputs for all frames. With `batch`, they go in that many at a time."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if has_top_k(model):  # threads split sums by the batch size, and that rounding would reorder near ties
+        options.intra_op_num_threads = 1
     parts = np.split(frames, len(frames) // (batch or len(frames)))
     try:
         session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
