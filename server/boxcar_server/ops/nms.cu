@@ -47,9 +47,10 @@ extern "C" __global__ void find_rivals(const float4* boxes, const int* classes, 
   const Candidates candidates(boxes + image * capacity, classes + image * capacity, table[image]);
   const int count = min(counts[image], searched), words = (count + 31) / 32;
   const int warp = (blockIdx.x * blockDim.x + threadIdx.x) / 32, warps = gridDim.x * blockDim.x / 32;
-  for (int pair = warp; pair < words * words; pair += warps) {
-    const int word = pair % words, index = pair / words * 32 + threadIdx.x % 32;
-    if (word <= index / 32 && index < count)
+  for (int pair = warp; pair < words * (words + 1) / 2; pair += warps) {
+    const int own_word = (sqrtf(8.f * pair + 1) - 1) / 2;  // pairs are numbered along the rows of a triangle
+    const int word = pair - own_word * (own_word + 1) / 2, index = own_word * 32 + threadIdx.x % 32;
+    if (index < count)
       rivals[(image * (searched / 32) + word) * searched + index] = candidates.rivals(index, word, WHOLE_WARP);
   }
 }
@@ -73,7 +74,7 @@ extern "C" __global__ void __launch_bounds__(CHUNK, 1)
     bool alive = index < count && candidates.classes[index] >= 0;
     if (alive && rivals && was_searched) {
       u32 beaten = 0;
-#pragma unroll 8
+#pragma unroll 32
       for (int word = 0; word < first_word; ++word) beaten |= rivals[word * searched + index] & earlier[word];
       alive = !beaten;
     } else if (alive && rivals) {
@@ -92,8 +93,9 @@ extern "C" __global__ void __launch_bounds__(CHUNK, 1)
     for (int word = 0; alive && rivals && !was_searched && word <= my_word; ++word)
       mine[word * searched] = candidates.rivals(index, first_word + word, survivors[word]);
     if (alive && rivals) {
-#pragma unroll 8
-      for (int word = 0; word <= my_word; ++word) contested |= (mine[word * searched] & survivors[word] ? 1u : 0u) << word;
+#pragma unroll
+      for (int word = 0; word < CHUNK_WORDS; ++word)
+        contested |= ((word <= my_word ? mine[word * searched] : 0) & survivors[word] ? 1u : 0u) << word;
     }
 
     // Greedy NMS is the one fixed point of "survive unless a rival does". Each round settles at least

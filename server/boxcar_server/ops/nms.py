@@ -11,7 +11,7 @@ from boxcar_server.ops.boxes import Candidates
 from boxcar_server.ops.table import Flag, frames_of
 
 _CHUNK, _MOST_SEARCHED = 1024, 5120
-_SEARCH_BLOCKS, _SEARCH_THREADS = 128, 256
+_SEARCH_BLOCKS, _SEARCH_THREADS = 1024, 256
 
 
 class Kept(NamedTuple):
@@ -34,7 +34,8 @@ def nms(candidates: Candidates, table: Array, *, room: int, suppress: bool = Tru
     searched = min(cuda.blocks(capacity, _CHUNK) * _CHUNK, _MOST_SEARCHED)
     rivals = cupy().empty((frames, searched // 32, searched), np.uint32) if suppress else None
     if suppress:
-        cuda.launch("nms.find_rivals", (_SEARCH_BLOCKS, frames), _SEARCH_THREADS, *inputs, searched, rivals)
+        grid = (cuda.blocks(_SEARCH_BLOCKS, frames), frames)
+        cuda.launch("nms.find_rivals", grid, _SEARCH_THREADS, *inputs, searched, rivals)
     cuda.launch("nms.settle", (frames,), _CHUNK, *inputs, searched, rivals, room, *kept)
     return kept
 

@@ -56,21 +56,26 @@ extern "C" __global__ void __launch_bounds__(TILE)
   if (blockIdx.x == 0 && threadIdx.x == 0) best_counts[blockIdx.y] = min(count, k);
   for (int spare = count + blockIdx.x * TILE + threadIdx.x; spare < k; spare += gridDim.x * TILE) best[spare] = 0;
 
-  int lanes = 1;  // threads that share a key
-  while (lanes < 32 && lanes * SEARCHES < tiles) lanes *= 2;
-  const int lane = threadIdx.x % lanes;
+  // With many tiles, several warps share 32 keys. Those are neighbours, so their searches read the same words.
+  __shared__ int ranks[TILE];
+  int teams = 1;
+  while (teams < 32 && teams * SEARCHES < tiles) teams *= 2;
+  const int at_once = TILE / teams, team = threadIdx.x / at_once, me = threadIdx.x % at_once;
   for (int tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
     const int size = min(count - tile * TILE, TILE);
-    for (int place = threadIdx.x / lanes; __any_sync(WHOLE_WARP, place < size); place += TILE / lanes) {
+    for (int start = 0; start < size; start += at_once) {
+      const int place = start + me;
       const u64 key = place < size ? list[tile * TILE + place] : 0;
-      int rank = place < size ? place : k;
-      for (int first = 0; tiles > 1 && first < tiles && __any_sync(WHOLE_WARP, rank < k); first += lanes * SEARCHES) {
-        int before = keys_before(list, count, key, tile, first + lane * SEARCHES);
-        for (int step = 1; step < lanes; step *= 2) before += __shfl_xor_sync(WHOLE_WARP, before, step);
-        rank += before;
-      }
-      if (rank < k && lane == 0) best[rank] = key;
-      if (!__any_sync(WHOLE_WARP, rank < k)) break;  // the tile's later keys rank lower still
+      if (team == 0) ranks[me] = place < size ? place : k;
+      __syncthreads();
+      int before = 0;
+      for (int first = team * SEARCHES; tiles > 1 && first < tiles && place < size && before < k; first += teams * SEARCHES)
+        before += keys_before(list, count, key, tile, first);
+      if (before) atomicAdd(ranks + me, before);
+      __syncthreads();
+      const int rank = ranks[me];
+      if (team == 0 && rank < k) best[rank] = key;
+      if (__syncthreads_or(rank >= k)) break;  // the tile's later keys rank lower still
     }
   }
 }
