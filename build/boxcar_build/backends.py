@@ -2,6 +2,7 @@
 
 import importlib.util
 import logging
+import os
 
 from boxcar import BoxcarError, InvalidInputError
 from boxcar_build import hardware
@@ -42,14 +43,24 @@ def check_device(spec: Spec) -> None:
 
 
 def choose_backend(spec: Spec) -> Spec:
-    """The spec with `device` and `backend` settled."""
+    """The spec with `device` and `backend` settled and, where the GPU is at hand, its instances."""
     backend, reason = _backend_and_reason(spec)
     if backend == "onnxruntime":
         precision = "fp32" if spec.precision == "fp16" else spec.precision
         log.info("device: cpu, on onnxruntime in %s, because %s", precision, reason)
         return spec.model_copy(update={"device": "cpu", "backend": backend})
     log.info("device: gpu, in %s on the %s backend, because %s", spec.precision, backend, reason)
-    return spec.model_copy(update={"device": "gpu", "backend": backend})
+    serving = spec.serving.model_copy(update={"instances": spec.serving.instances or _affordable(spec)})
+    return spec.model_copy(update={"device": "gpu", "backend": backend, "serving": serving})
+
+
+def _affordable(spec: Spec) -> int | None:
+    """As many instances as still add speed (docs/performance.md), if this machine's GPU has room."""
+    if not hardware.gpus():
+        return None
+    useful = 6 if spec.topology == "fused" and not spec.rcnn else 3
+    cores = len(os.sched_getaffinity(0)) // len(spec.serving.gpus)
+    return max(2, min(useful, hardware.gpus()[0].memory_gib // 6, cores // 2))
 
 
 def _backend_and_reason(spec: Spec) -> tuple[Backend, str]:

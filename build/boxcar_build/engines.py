@@ -103,7 +103,10 @@ def _compile_kernels(plan: bytes, spec: Spec, network: str, graph: onnx.ModelPro
 def _shared_key(kind: object) -> str:
     driver = hardware.find_driver()
     return cache.key_of(
-        kind, tensorrt_api.tensorrt().__version__, driver and driver.cuda, hardware.gpus()[:1]
+        kind,
+        tensorrt_api.tensorrt().__version__,
+        driver and driver.cuda,
+        [gpu[:2] for gpu in hardware.gpus()[:1]],
     )
 
 

@@ -10,6 +10,7 @@ _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76  # CUdevice_attribute
 class Gpu(NamedTuple):
     name: str
     capability: str
+    memory_gib: int
 
     def __str__(self) -> str:
         return f"{self.name} (compute capability {self.capability})"
@@ -47,4 +48,5 @@ def _describe(cuda: ctypes.CDLL, ordinal: int) -> Gpu:
     cuda.cuDeviceGetName(name, len(name), device)
     cuda.cuDeviceGetAttribute(ctypes.byref(major), _CAPABILITY_MAJOR, device)
     cuda.cuDeviceGetAttribute(ctypes.byref(minor), _CAPABILITY_MINOR, device)
-    return Gpu(name.value.decode(), f"{major.value}.{minor.value}")
+    cuda.cuDeviceTotalMem_v2(ctypes.byref(memory := ctypes.c_size_t()), device)
+    return Gpu(name.value.decode(), f"{major.value}.{minor.value}", round(memory.value / 2**30))

@@ -35,13 +35,13 @@ def runs_in_python(spec: Spec, step: Step) -> bool:
     return not (step.role == "backbone" and spec.backend == "tensorrt_plan")
 
 
-def instance_count(spec: Spec, step: Step) -> int:
-    """On each GPU. While one instance copies frames on the host, another has the GPU.
+def instance_count(spec: Spec) -> int:
+    """Of each step, on each GPU. While one instance copies frames on the host, another has the GPU.
 
     Never one by default: with a bounded queue, Triton's batcher can miss the moment that a lone
     instance comes free, and then sleeps for half a second.
     """
-    return spec.serving.instances or (4 if spec.device == "gpu" and step.takes_frames else 2)
+    return spec.serving.instances or 2
 
 
 def step_config(spec: Spec, step: Step) -> ModelConfig:
@@ -51,7 +51,7 @@ def step_config(spec: Spec, step: Step) -> ModelConfig:
     for tensor in step.outputs:
         config.output.add(**declare(tensor))
     _add_queue(config, spec)
-    _add_instances(config, spec, step)
+    _add_instances(config, spec)
     _add_warm_up(config, spec, step)
     if runs_in_python(spec, step):
         _use_python(config, spec, step)
@@ -71,7 +71,7 @@ def cuda_pool_bytes(spec: Spec) -> int:
     between = [tensor for step in steps_of(spec)[:-1] for tensor in step.outputs]
     frame_bytes = sum(math.prod(tensor.shape) * np.dtype(tensor.dtype).itemsize for tensor in between)
     # Beside the queue, each instance writes one batch and reads one, and Triton forms two ahead for it.
-    batches = spec.serving.max_queue + 4 * instance_count(spec, steps_of(spec)[0]) * len(spec.serving.gpus)
+    batches = spec.serving.max_queue + 4 * instance_count(spec) * len(spec.serving.gpus)
     return batches * spec.limits.max_batch * frame_bytes
 
 
@@ -84,12 +84,12 @@ def _add_queue(config: ModelConfig, spec: Spec) -> None:
     policy.allow_timeout_override = True
 
 
-def _add_instances(config: ModelConfig, spec: Spec, step: Step) -> None:
+def _add_instances(config: ModelConfig, spec: Spec) -> None:
     """Under light load one instance takes every request, which spares the GPU a switch of context."""
     if spec.device == "cpu":
-        config.instance_group.add(count=instance_count(spec, step), kind=ModelInstanceGroup.KIND_CPU)
+        config.instance_group.add(count=instance_count(spec), kind=ModelInstanceGroup.KIND_CPU)
         return
-    for count, priority in ((1, 1), (instance_count(spec, step) - 1, _LAST_RESORT)):
+    for count, priority in ((1, 1), (instance_count(spec) - 1, _LAST_RESORT)):
         if count:
             group = config.instance_group.add(count=count, kind=ModelInstanceGroup.KIND_GPU)
             group.gpus.extend(spec.serving.gpus)

@@ -124,7 +124,7 @@ class Limits(Section):
 class Serving(Section):
     gpus: Annotated[tuple[NonNegativeInt, ...], Field(min_length=1)] = (0,)
     instances: PositiveInt | None = None
-    """Of each step, on each GPU. Chosen from the device and topology when absent."""
+    """Of each step, on each GPU. A build on a GPU chooses it; otherwise it is 2."""
     queue_delay_us: NonNegativeInt = 0
     max_queue: PositiveInt = 64
     """Requests that may wait for the first step."""

@@ -13,7 +13,7 @@ from boxcar_server import tensorrt_api
 from support.answers import assert_is_answer_to, numbered_frame
 from support.repositories import contents
 
-H100, L4 = hardware.Gpu("H100", "9.0"), hardware.Gpu("L4", "8.9")
+H100, L4 = hardware.Gpu("H100", "9.0", 80), hardware.Gpu("L4", "8.9", 24)
 
 
 @pytest.fixture
