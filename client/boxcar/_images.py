@@ -1,7 +1,6 @@
 """Image files to upright 8-bit RGB, the same way in the client and in the server."""
 
 import io
-import warnings
 from typing import Any
 
 import numpy as np
@@ -32,9 +31,7 @@ def open_image(data: bytes, *, max_pixels: int = MAX_PIXELS) -> Image.Image:
     if not data:
         raise InvalidInputError("the image file is empty")
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-            image = Image.open(io.BytesIO(data), formats=FORMATS)
+        image = Image.open(io.BytesIO(data), formats=FORMATS)
     except Image.DecompressionBombError as error:
         raise InvalidInputError(f"the image has more pixels than the limit of {max_pixels:,}") from error
     except UnidentifiedImageError as error:
