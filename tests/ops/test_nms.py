@@ -39,6 +39,7 @@ def kept_by(run, boxes, classes=0, *, room=300, suppress=True, **rules):
         ([A, SHIFTED], 0, {"iou": 0.69, "flags": Flag.PLUS_ONE}, [0]),
         ([[5, 5, 5, 5], [5, 5, 5, 5]], 0, {}, [0, 1]),
         ([A, SHIFTED, APART], [0, 1, 2], {"most": 2}, [0, 1]),
+        ([A], 0, {"most": -5}, []),
         (CHAIN, 0, {}, list(range(0, 600, 2))),
     ],
 )

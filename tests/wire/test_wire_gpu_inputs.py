@@ -19,7 +19,7 @@ SCENE = toy_frame((1, 1, 0, 0.9), (5, 5, 2, 0.3))
 
 @pytest.fixture
 def ensemble(served, toy_model):
-    server = served(toy_model, topology="ensemble", serving={"queue_delay_us": 30_000, "instances": 1})
+    server = served(toy_model, topology="ensemble", serving={"queue_delay_us": 30_000, "instances": 2})
     with grpc.InferenceServerClient(server.grpc_url.removeprefix("grpc://")) as client:
         yield server, client
         client.unregister_cuda_shared_memory()

@@ -62,7 +62,7 @@ extern "C" __global__ void __launch_bounds__(CHUNK, 1)
   __shared__ u32 earlier[MOST_SEARCHED / 32], survivors[CHUNK_WORDS];
   const u64 image = blockIdx.x;
   const Candidates candidates(boxes + image * capacity, classes + image * capacity, table[image]);
-  const int count = counts[image], wanted = min(table[image].max_detections, room);
+  const int count = counts[image], wanted = min(max(table[image].max_detections, 0), room);
   const int my_word = threadIdx.x / 32, lane = threadIdx.x % 32;
   if (rivals) rivals += image * (searched / 32) * searched;
   kept += image * room;
