@@ -1,4 +1,4 @@
-"""Our detections against torchvision's, one for one, on the same canvas in FP32. On a GPU if there is one."""
+"""Our detections against torchvision's, one for one, on the same canvas in FP32."""
 
 import copy
 from collections import Counter
@@ -12,6 +12,14 @@ from boxcar._detections import unpack
 from boxcar_build import build, serve
 from boxcar_build.repository import network_folder
 from boxcar_server.layout import model_info
+from boxcar_server.ops.table import table_for
+from boxcar_server.rules import rules_for
+from boxcar_server.runtime import networks
+from boxcar_server.runtime.uploads import Uploads
+from boxcar_server.stages.pipeline import stages_for
+from boxcar_server.stages.results import answer, results_of
+from boxcar_server.stages.stage import TABLE, run_stages
+from support.ops import upload
 
 pytestmark = pytest.mark.oracle
 
@@ -28,7 +36,7 @@ def photos(data):
 def detect_in_process(model, frames, repository, **spec_keys):
     from boxcar_server.detector import Detector
 
-    spec = build(model, repository, precision="fp32", limits={"max_batch": BATCH}, **spec_keys)
+    spec = build(model, repository, device="cpu", limits={"max_batch": BATCH}, **spec_keys)
     detector, info = Detector(spec, network_folder(repository, spec)), model_info(spec)
     batches = [frames[start : start + BATCH] for start in range(0, len(frames), BATCH)]
     return [
@@ -118,6 +126,26 @@ def test_the_model_gives_nms_and_every_level_work(rcnn, photos):
 def test_mask_rcnn_on_every_photo(rcnn, photos, assert_parity, tmp_path):
     model = rcnn.small_rcnn()
     assert_parity(model, photos, detect_in_process(model, photos, tmp_path))
+
+
+@pytest.mark.gpu
+def test_the_kernels_on_every_photo(rcnn, photos, assert_parity, tmp_path, monkeypatch):
+    """The networks stay on onnxruntime, so that every difference is one of our kernels'."""
+    model = rcnn.small_rcnn()
+    spec = build(model, tmp_path, device="cpu")
+
+    def on_the_cpu(_, folder, name):
+        network, (source,) = networks.load_network(spec, folder, name), spec.networks[name].inputs
+        return lambda tensors: {k: upload(v) for k, v in network({source: tensors[source].get()}).items()}
+
+    monkeypatch.setattr(networks, "load_engine", on_the_cpu)
+    stages = stages_for(spec.model_copy(update={"device": "gpu"}), network_folder(tmp_path, spec))
+    info, uploads, found = model_info(spec), Uploads(), []
+    for photo in photos:
+        uploads.place([photo], table := table_for([photo.shape[:2]], rules_for({}, info), info.canvas))
+        results = {k: v.get() for k, v in results_of(run_stages(stages, {TABLE: upload(table)})).items()}
+        found += unpack(answer(results, 0, 1), info, [photo.shape[:2]])
+    assert_parity(model, photos, found)
 
 
 def test_mask_rcnn_through_triton(rcnn, photos, assert_parity, tmp_path):
