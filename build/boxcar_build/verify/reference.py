@@ -41,7 +41,9 @@ class Reference:
         self.info = model_info(spec)
         self.stages = {stage.name: stage for stage in stages_for(spec, folder)}
         self.suppresses = bool(spec.rcnn) or blank_head(spec).suppress
-        self.sorts_rows = any(node.op_type == "TopK" for node in original.graphs[BACKBONE].graph.node)
+        sorts = any(node.op_type == "TopK" for node in original.graphs[BACKBONE].graph.node)
+        self.has_fixed_rows = self.suppresses and not sorts
+        """Rounding reorders sorted rows, and moves the boxes of a DETR's idle queries far."""
 
     def trace(self, frame: Array) -> Tensors:
         return run_stages(self.stages.values(), {FRAMES: [frame], TABLE: self.table(frame)})

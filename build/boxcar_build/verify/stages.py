@@ -58,10 +58,10 @@ class FrameCheck:
         return check_boxes(Comparison(self._reference.kept(self.expected), got, grounds), grounds.tolerance)
 
     def _head(self, ours: Tensors, served: Tensors) -> Check:
-        """Its tensors, unless the graph sorts their rows, and the boxes that the twins make of each head."""
+        """Its tensors, if their rows are fixed, and the boxes that the twins make of each head."""
         reference = self._reference
         names = list(reference.spec.networks[BACKBONE].outputs)
-        in_place = [name for name in names if not reference.sorts_rows or name == "prototypes"]
+        in_place = [name for name in names if reference.has_fixed_rows or name == "prototypes"]
         tensors = check_tensors({name: (ours[name], served[name]) for name in in_place}, self._tolerance)
         if reference.spec.rcnn:
             return tensors
