@@ -97,6 +97,18 @@ def test_the_stem_and_the_head_are_left_out(deep_model, pictures, tmp_path, prec
     assert detector.detect([FRAME])["detection_scores"][0] == pytest.approx([0.9, 0.6], abs=0.04)
 
 
+def test_a_relu_before_an_fp8_layer_is_kept(deep_model, pictures, tmp_path):
+    """Left to itself, onnxruntime drops it, as though FP8 had no negative numbers."""
+    model = onnx.load(deep_model)
+    model.graph.node[1].op_type = "Relu"
+    bias = next(tensor for tensor in model.graph.initializer if tensor.name == "wide_b")
+    bias.CopyFrom(numpy_helper.from_array(np.full(16, -0.4, np.float32), bias.name))
+    model.graph.node[3].op_type = "Abs"
+    onnx.save(model, tmp_path / "relu.onnx")
+    _, _, detector = built(tmp_path / "relu.onnx", tmp_path, precision="fp8", calibrate=pictures)
+    assert detector.detect([FRAME])["detection_scores"][0] == pytest.approx([0.5], abs=0.04)
+
+
 @pytest.mark.parametrize("precision", STORED)
 def test_an_engine_gets_the_same_scales_and_fp16_for_the_rest(deep_model, pictures, tmp_path, precision):
     _, graph, _ = built(deep_model, tmp_path, precision=precision, calibrate=pictures)
