@@ -22,7 +22,11 @@ def _load_onnx(path: Path, network: Network) -> Callable[[Tensors], Tensors]:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # the other steps need the cores
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    # These two drop the activation before an FP8 QuantizeLinear, as if that clipped at zero.
+    unsound = ["ReluQuantRewrite", "ClipQuantRewrite"]
+    session = onnxruntime.InferenceSession(
+        path, options, ["CPUExecutionProvider"], disabled_optimizers=unsound
+    )
     ((source, _),), names = network.inputs.items(), list(network.outputs)
 
     def run(tensors: Tensors) -> Tensors:
