@@ -76,13 +76,14 @@ def _build_with_rtx(builder: Any, network: Any, config: Any) -> Any:
 def _build_with_timing_cache(builder: Any, network: Any, config: Any) -> Any:
     key = _shared_key("timings")
     timings = config.create_timing_cache(cache.load(key) or b"")
-    config.set_timing_cache(timings, ignore_mismatch=False)
+    if not config.set_timing_cache(timings, ignore_mismatch=False):  # from another GPU of the same name
+        timings = config.create_timing_cache(b"")
+        config.set_timing_cache(timings, ignore_mismatch=False)
     plan = builder.build_serialized_network(network, config)
     if plan is not None:
         with cache.locked(key):  # other builds may have added to it meanwhile
-            merged = config.create_timing_cache(cache.load(key) or b"")
-            merged.combine(config.get_timing_cache(), ignore_mismatch=False)
-            cache.store(key, bytes(merged.serialize()))
+            timings.combine(config.create_timing_cache(cache.load(key) or b""), ignore_mismatch=False)
+            cache.store(key, bytes(timings.serialize()))
     return plan
 
 

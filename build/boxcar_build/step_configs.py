@@ -24,6 +24,8 @@ DATA_TYPES = {
     "int32": TYPE_INT32,
     "uint8": TYPE_UINT8,
 }
+THREAD_AN_INSTANCE = "--backend-config=tensorrt,execution-policy=BLOCKING"
+"""Without this flag a plan's instances share one thread, and stall as a lone instance does."""
 _LAST_RESORT = 1_000_000_000
 
 
