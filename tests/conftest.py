@@ -2,13 +2,14 @@ import contextlib
 import importlib.util
 import json
 import os
-from pathlib import Path
 
 import pytest
 
+from boxcar_build import build, serve
+from support import ROOT, lacking
 from support.toy import write_toy_model
 
-SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+SHARED_DATA = ROOT.parent / "shared" / "data"
 
 
 def has_gpu():
@@ -24,7 +25,7 @@ def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not has_gpu():
         pytest.skip("needs an NVIDIA GPU and CuPy")
     if item.get_closest_marker("oracle") and not importlib.util.find_spec("torchvision"):
-        pytest.skip("needs the oracles dependency group")
+        lacking("ORACLES", "needs PyTorch: uv run --group oracles pytest -m oracle")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -36,8 +37,21 @@ def private_cache(tmp_path_factory):
 def data():
     """The folder of real models, photos and videos."""
     if not SHARED_DATA.is_dir():
-        (pytest.fail if os.environ.get("BOXCAR_REQUIRE_DATA") else pytest.skip)("needs ../shared/data")
+        lacking("DATA", "needs ../shared/data")
     return SHARED_DATA
+
+
+@pytest.fixture(scope="session")
+def hub():
+    """For tests of the default model, whose weights are downloaded once."""
+    from huggingface_hub import hf_hub_download
+
+    from boxcar_build.detr import DEFAULT_MODEL
+
+    try:
+        hf_hub_download(DEFAULT_MODEL, "model.safetensors")
+    except Exception as error:  # each version of the hub's client has its own kinds
+        lacking("HUB", f"needs {DEFAULT_MODEL} from the Hugging Face hub: {type(error).__name__}")
 
 
 @pytest.fixture(scope="session")
@@ -52,8 +66,6 @@ def served(tmp_path_factory):
     with contextlib.ExitStack() as stack:
 
         def serve_once(model, **spec_keys):
-            from boxcar_build import build, serve
-
             key = json.dumps([str(model), spec_keys], sort_keys=True)
             if key not in servers:
                 repository = tmp_path_factory.mktemp("served") / "repository"

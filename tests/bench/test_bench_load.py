@@ -8,14 +8,15 @@ from boxcar import BoxcarError, InvalidInputError, ModelNotFoundError
 from boxcar_build.bench.counters import read_counters, server_times
 from boxcar_build.bench.load import Load, LoadGenerator, boxcar_client
 from boxcar_build.bench.photos import Photos
-from support.answers import numbered_frame, png, regions_of
+from support.answers import encode, numbered_frame
+from support.operating import regions_of
 
 FRAMES = [numbered_frame(number) for number in range(5)]
 
 
 @pytest.fixture(scope="module")
 def generator():
-    photos = Photos(FRAMES, [*map(png, FRAMES), b"not a picture"])
+    photos = Photos(FRAMES, [*map(encode, FRAMES), b"not a picture"])
     with contextlib.closing(LoadGenerator(photos, processes=2)) as generator:
         yield generator
 

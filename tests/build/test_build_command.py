@@ -10,7 +10,8 @@ from boxcar_build import backends, build, hardware
 from boxcar_server import tensorrt_api
 from boxcar_server.spec import Spec
 from boxcar_server.spec_file import read_spec
-from support.repositories import contents, edit, run_boxcar
+from support.commands import run_boxcar
+from support.repositories import contents, edit
 from support.toy import write_toy_model
 
 

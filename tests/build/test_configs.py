@@ -1,5 +1,4 @@
 import queue
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,10 +9,11 @@ from tritonclient.utils import InferenceServerException
 from boxcar._wire import ModelInfo
 from boxcar_build import build, hardware
 from boxcar_build.step_configs import cuda_pool_bytes
+from support import ROOT
 from support.repositories import config_of, contents
 from support.toy import toy_frame
 
-CHECKED_IN = Path(__file__).parents[2] / "model_repository"
+CHECKED_IN = ROOT / "model_repository"
 ODD_LABELS = ['"} platform: "x', "back\\slash 猫", "# ${HOME}"]
 STEPS = ("detector_preprocess", "detector_backbone", "detector_postprocess")
 

@@ -3,7 +3,6 @@
 import re
 import runpy
 import struct
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,9 +10,10 @@ import tritonclient.grpc as grpc
 
 from boxcar import BoxcarError
 from boxcar_build import build, serve
+from support import ROOT
 from support.toy import toy_box, toy_frame
 
-PROBE = Path(__file__).parents[2] / "deploy" / "deepstream" / "mask_probe.py"
+PROBE = ROOT / "deploy" / "deepstream" / "mask_probe.py"
 PATCHES = [(3, 1, 2, 0.9), (4, 6, 0, 0.6)]
 
 

@@ -8,7 +8,8 @@ import pytest
 
 from boxcar_build import build, hardware
 from boxcar_build.doctor import check_machine, check_repository, networks
-from support.repositories import edit, run_boxcar
+from support.commands import run_boxcar
+from support.repositories import edit
 
 NETWORK = """
 <ir_version: 8, opset_import: ["": 17]>

@@ -17,7 +17,8 @@ from boxcar import BoxcarError, Client
 from boxcar_build import build, serve
 from boxcar_build.repository import detectors_in
 from support import killed_builds
-from support.repositories import contents, run_boxcar
+from support.commands import run_boxcar
+from support.repositories import contents
 from support.toy import toy_frame
 
 OLD = {"device": "cpu", "outputs": ["deepstream"]}

@@ -11,9 +11,8 @@ from PIL import ExifTags, Image
 
 import boxcar
 from boxcar import AsyncClient, BoxcarError, Client, InvalidInputError, ModelNotFoundError
-from boxcar._frames import upright_size
-from boxcar._images import decode_image, open_image
-from support.answers import assert_is_answer_to, assert_same, numbered_frame, png
+from boxcar._images import decode_image, open_image, upright_size
+from support.answers import assert_is_answer_to, assert_same, encode, numbered_frame
 from support.toy import LABELS, toy_frame
 
 THREE = toy_frame((1, 1, 0, 0.9), (3, 3, 1, 0.6), (5, 5, 2, 0.4))
@@ -45,13 +44,13 @@ def test_info_is_what_the_model_publishes(client):
 
 
 def test_every_kind_of_frame_gives_the_same_answer(client, tmp_path):
-    (path := tmp_path / "three é.PNG").write_bytes(png(THREE))
+    (path := tmp_path / "three é.PNG").write_bytes(encode(THREE))
     strided = np.asfortranarray(THREE[..., ::-1])[..., ::-1]
     kinds = [
         path,
         str(path),
-        png(THREE),
-        bytearray(png(THREE)),
+        encode(THREE),
+        bytearray(encode(THREE)),
         Image.fromarray(THREE).convert("RGBA"),
         strided,
     ]
@@ -64,7 +63,7 @@ def test_every_kind_of_frame_gives_the_same_answer(client, tmp_path):
 def test_many_frames_of_mixed_sizes_and_kinds_keep_their_order(client):
     scales = [1 + number % 4 for number in range(70)]
     frames = [numbered_frame(number, scale=scale) for number, scale in enumerate(scales)]
-    frames[::5] = map(png, frames[::5])
+    frames[::5] = map(encode, frames[::5])
     for number, (found, scale) in enumerate(zip(client.detect_batch(iter(frames)), scales, strict=True)):
         assert_is_answer_to(number, found, scale=scale)
 
@@ -142,7 +141,7 @@ def test_one_frame_is_not_taken_for_a_batch(client, frame):
         client.detect_batch(frame)
 
 
-@pytest.mark.parametrize("content", [None, b"", b"text", png(THREE)[:-40], "truncated JPEG"])
+@pytest.mark.parametrize("content", [None, b"", b"text", encode(THREE)[:-40], "truncated JPEG"])
 def test_a_bad_file_is_named(client, tmp_path, content):
     path = tmp_path / "bad.jpg"
     if content == "truncated JPEG":  # its header is whole, so only the server finds out
@@ -151,7 +150,7 @@ def test_a_bad_file_is_named(client, tmp_path, content):
     if content is not None:
         path.write_bytes(content)
     with pytest.raises(InvalidInputError, match=r"bad\.jpg: (cannot|the|not) "):
-        client.detect_batch([png(THREE), path, png(THREE)])
+        client.detect_batch([encode(THREE), path, encode(THREE)])
     assert len(client.detect(THREE)) == 3
 
 

@@ -11,7 +11,8 @@ import pytest
 from boxcar import Client
 from boxcar._remote import roster
 from boxcar_build import build, serve
-from support.answers import assert_is_answer_to, counted, numbered_frame, regions_of
+from support.answers import assert_is_answer_to, numbered_frame
+from support.operating import counted, regions_of
 from support.toy import write_toy_model
 
 NO_HELP_FROM_THE_STREAM = {"outage_s": 0}

@@ -11,7 +11,8 @@ from PIL import Image
 
 from boxcar import BoxcarError, Client, DeadlineExceededError
 from boxcar._remote import pool, regions
-from support.answers import assert_is_answer_to, assert_same, numbered_frame, png, regions_of
+from support.answers import assert_is_answer_to, assert_same, encode, numbered_frame
+from support.operating import regions_of
 
 PROTOCOLS = pytest.mark.parametrize("protocol", ["grpc_url", "http_url"])
 
@@ -53,7 +54,7 @@ def assert_answers(client, frames, expected):
 def test_lossless_transports_agree(server, expected, protocol, transport, shrink):
     with Client(getattr(server, protocol), transport=transport, shrink=shrink) as client:
         assert_answers(client, FRAMES, expected)
-        assert_answers(client, [png(FRAMES[1]), FRAMES[2][::-1].copy()[::-1]], expected[1:3])
+        assert_answers(client, [encode(FRAMES[1]), FRAMES[2][::-1].copy()[::-1]], expected[1:3])
         assert len(regions_of(server)) == (transport != "raw")
 
 

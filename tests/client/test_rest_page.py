@@ -12,9 +12,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from support import ROOT
 from support.toy import LABELS, toy_box, toy_frame
 
-PAGE = (Path(__file__).parents[2] / "docs" / "rest.md").read_text()
+PAGE = (ROOT / "docs" / "rest.md").read_text()
 SCALE = 32
 BOXES = np.array([toy_box(1, 2, scale=SCALE), toy_box(5, 4, scale=SCALE)])
 

@@ -10,8 +10,12 @@ import pytest
 import yaml
 
 from boxcar import Client
-from support.manifests import DEPLOY, ROOT, Sandbox, free_ports, run_tool, tool
-from support.operating import fetch, numbered_frame, running, send, stock_client, wait_until
+from support import ROOT
+from support.answers import numbered_frame
+from support.commands import run_tool, running, tool
+from support.manifests import DEPLOY, Sandbox, free_ports
+from support.operating import fetch, wait_until
+from support.stock import files, frames, stock_client
 
 MONITORING = DEPLOY / "monitoring"
 
@@ -53,7 +57,7 @@ def test_the_service_builds_serves_and_stops(name, toy_model, tmp_path):
         assert f"on the {name.upper()} at 127.0.0.1, behind an API key" in server.printed
         assert subprocess.run(check).returncode == 0
         with Client(f"grpc://127.0.0.1:{sandbox.ports[8001]}", api_key="sesame") as client:
-            assert list(client.detect(numbered_frame(1)[0]).labels) == ["green"]
+            assert list(client.detect(numbered_frame(1)).labels) == ["green"]
         server.process.terminate()
         assert server.process.wait() == 0
     assert subprocess.run(check, capture_output=True).returncode == 1
@@ -90,8 +94,8 @@ def test_every_query_gets_data_from_a_prometheus_that_scrapes_triton(toy_server,
         )
 
     def all_have_data():
-        send(client, numbered_frame(0)).result()
-        assert send(client, [b"no image"]).exception()
+        frames(client, numbered_frame(0)).result()
+        assert files(client, b"no image").exception()
         lacking[:] = filter(lacks_data, lacking)
         return not lacking
 

@@ -8,8 +8,10 @@ import yaml
 from boxcar import AuthenticationError, Client
 from boxcar_build import build
 from boxcar_server.spec_file import parse_spec
-from support.manifests import DEPLOY, Sandbox, run_tool, tool
-from support.operating import boxcar, fetch, numbered_frame, running, write_certificate
+from support.answers import numbered_frame
+from support.commands import boxcar, run_tool, running, tool, write_certificate
+from support.manifests import DEPLOY, Sandbox
+from support.operating import fetch
 
 CHART = DEPLOY / "helm" / "boxcar"
 PROBES = ("startupProbe", "readinessProbe", "livenessProbe")
@@ -129,10 +131,10 @@ def test_the_charts_pod_builds_serves_and_drains(toy_model, tmp_path):
         assert [fetch(sandbox.probe_url(container, kind))[0] for kind in PROBES] == [200] * 3
         options = {"name": "patches", "ca_file": volumes["tls"] / "tls.crt"}
         with Client(server.grpc_url, api_key="sesame", **options) as client:
-            assert list(client.detect(numbered_frame(2)[0]).labels) == ["bleu: é"]
+            assert list(client.detect(numbered_frame(2)).labels) == ["bleu: é"]
             assert client.info.max_pixels == 60_000_000
         with pytest.raises(AuthenticationError):
-            Client(server.grpc_url, api_key="", **options).detect(numbered_frame(2)[0])
+            Client(server.grpc_url, api_key="", **options).detect(numbered_frame(2))
         subprocess.run(container["lifecycle"]["preStop"]["exec"]["command"], check=True)
         server.process.terminate()
         assert server.process.wait(pod["terminationGracePeriodSeconds"]) == 0
@@ -160,7 +162,7 @@ def test_the_kserve_runtime_serves_the_inference_service(toy_model, tmp_path):
     with running(sandbox.words(container["command"], {"/mnt/models": tmp_path})):
         assert [fetch(sandbox.probe_url(container, kind))[0] for kind in PROBES] == [200] * 3
         with Client(f"http://127.0.0.1:{sandbox.ports[http]}") as client:
-            assert list(client.detect(numbered_frame(0)[0]).labels) == ["red"]
+            assert list(client.detect(numbered_frame(0)).labels) == ["red"]
         scraped = fetch(
             f"http://127.0.0.1:{sandbox.ports[metrics]}{annotations['prometheus.kserve.io/path']}"
         )

@@ -11,7 +11,7 @@ def demo(folder, *sources):
     return subprocess.run(command, cwd=folder, capture_output=True, text=True)
 
 
-def test_demo_finds_the_cup_and_draws_it(tmp_path):
+def test_demo_finds_the_cup_and_draws_it(hub, tmp_path):
     done = demo(tmp_path)
     assert done.returncode == 0, done.stderr
     assert "1 cup" in done.stdout

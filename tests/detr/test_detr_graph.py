@@ -15,7 +15,7 @@ HEIGHT, WIDTH = 250, 330  # neither is a multiple of the stride
 
 
 @pytest.fixture(scope="module")
-def graph_file():
+def graph_file(hub):
     return detr_onnx(HEIGHT, WIDTH)
 
 

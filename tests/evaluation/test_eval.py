@@ -8,7 +8,7 @@ from boxcar import Client, InvalidInputError
 from boxcar._categories import match_categories
 from boxcar._evaluation import Dataset, evaluate
 from support.accuracy import assert_expected_accuracy
-from support.answers import png
+from support.answers import encode
 from support.toy import toy_box, toy_frame
 
 NAMES = {1: "person", 2: "airplane", 4: "traffic light"}
@@ -36,8 +36,8 @@ def test_classes_find_their_categories(labels, expected):
 @pytest.fixture
 def coco(tmp_path):
     """Three patches in two photos, annotated as tools do: ids from 0, no areas, categories reordered."""
-    (tmp_path / "a.png").write_bytes(png(toy_frame((1, 1, 0, 1), (4, 4, 2, 1), scale=4)))
-    (tmp_path / "b.png").write_bytes(png(toy_frame((2, 5, 0, 1), scale=4)))
+    (tmp_path / "a.png").write_bytes(encode(toy_frame((1, 1, 0, 1), (4, 4, 2, 1), scale=4)))
+    (tmp_path / "b.png").write_bytes(encode(toy_frame((2, 5, 0, 1), scale=4)))
 
     def annotation(number, image, row, column, category):
         x, y, *_ = toy_box(row, column, scale=4).tolist()

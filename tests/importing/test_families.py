@@ -1,12 +1,11 @@
 """Heads with one known object in each, recognised and then read."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 from boxcar import Client, InvalidInputError
 from boxcar_server.families import FAMILIES, read_head
+from support import ROOT
 from support.graphs import detect, imported, said, write_fixed_head
 
 FRAME = np.zeros((64, 64, 3), np.uint8)
@@ -133,7 +132,7 @@ def test_the_spec_that_a_build_writes_builds_the_same(case, tmp_path):
 
 
 def test_the_family_in_the_guide_works(tmp_path, monkeypatch):
-    guide = (Path(__file__).parents[2] / "docs" / "adding-a-family.md").read_text()
+    guide = (ROOT / "docs" / "adding-a-family.md").read_text()
     exec(guide.split("```python")[1].split("```")[0], module := {})
     monkeypatch.setitem(FAMILIES, "scores-first", module["FAMILY"])
     rows = np.roll(rows_of(*ONE_BOX, box_format="xyxy"), 3, axis=1)

@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import numpy as np
 import onnx.version_converter
 import onnxruntime
@@ -16,9 +14,10 @@ from boxcar_server.spec_file import read_spec
 from boxcar_server.stages.common import letterbox_stage
 from boxcar_server.stages.single import after_backbone
 from boxcar_server.stages.stage import FOUND, FRAMES, TABLE, run_stages
+from support import ROOT
 from support.graphs import Draft, assert_same_detections, detect, imported
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "ultraface.yaml"
+EXAMPLE = ROOT / "examples" / "ultraface.yaml"
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,6 @@
 import pytest
 
-from support.operating import echo_repository
+from support.repositories import echo_repository
 
 
 @pytest.fixture(scope="session")

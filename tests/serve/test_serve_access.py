@@ -10,8 +10,9 @@ import pytest
 
 from boxcar import AuthenticationError, BoxcarError, Client, InvalidInputError
 from boxcar_build import serve
+from support.answers import numbered_frame
+from support.commands import FREE_PORTS, boxcar, running, write_certificate
 from support.guarded import HTTP_CALLS, answering
-from support.operating import FREE_PORTS, boxcar, numbered_frame, running, write_certificate
 
 KEY = "s3same=,:$(open)"
 EVERYTHING = list(HTTP_CALLS)
@@ -66,12 +67,12 @@ def test_the_client_works_through_tls_and_a_key_file(toy_model, tmp_path, monkey
         assert server.grpc_url.startswith("grpcs://")
         for url in (server.grpc_url, server.http_url):
             with Client(url, api_key=KEY, ca_file=tmp_path / "tls.crt") as client:
-                assert list(client.detect(numbered_frame(1)[0]).labels) == ["green"]
+                assert list(client.detect(numbered_frame(1)).labels) == ["green"]
             with pytest.raises(AuthenticationError):
-                Client(url, ca_file=tmp_path / "tls.crt").detect(numbered_frame(1)[0])
+                Client(url, ca_file=tmp_path / "tls.crt").detect(numbered_frame(1))
         with pytest.raises(BoxcarError):
             plain = server.grpc_url.replace("grpcs", "grpc")
-            Client(plain, api_key=KEY, connect_timeout_s=0.3).detect(numbered_frame(1)[0])
+            Client(plain, api_key=KEY, connect_timeout_s=0.3).detect(numbered_frame(1))
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,4 @@
 import contextlib
-import io
 import struct
 import zlib
 from concurrent.futures import wait
@@ -7,20 +6,13 @@ from concurrent.futures import wait
 import numpy as np
 import psutil
 import pytest
-from PIL import Image
 from tritonclient.utils import InferenceServerException
 
 from boxcar_build import build, serve
-from support.operating import (
-    assert_answers_frame,
-    gated_repository,
-    held,
-    numbered_frame,
-    processes_of,
-    send,
-    stock_client,
-    wait_until,
-)
+from support.answers import assert_answers_frame, encode, numbered_frame
+from support.operating import processes_of, wait_until
+from support.repositories import gated_repository, held
+from support.stock import files, frames, stock_client
 from support.toy import write_toy_model
 
 MIB = 1 << 20
@@ -46,7 +38,7 @@ def test_past_a_full_queue_requests_are_refused_without_waiting(server, gated, s
         with held(gated, f"detector_{step}"):
             futures = []
             for number in range(5 * room):
-                futures.append(send(client, numbered_frame(number)))
+                futures.append(frames(client, numbered_frame(number)))
                 wait(futures[-1:], timeout=0.02)
             wait_until(lambda: sum(future.done() for future in futures) >= 4 * room)
         accepted = [number for number, future in enumerate(futures) if not future.exception()]
@@ -56,13 +48,13 @@ def test_past_a_full_queue_requests_are_refused_without_waiting(server, gated, s
         assert {future.exception().status() for future in futures if future.exception()} == {
             "StatusCode.UNAVAILABLE"
         }
-        assert_answers_frame(send(client, numbered_frame(5)).result(), 5)
+        assert_answers_frame(frames(client, numbered_frame(5)).result(), 5)
 
 
 def test_a_request_that_waited_too_long_is_refused(server, gated):
     with stock_client(server) as client:
         with held(gated, "detector_preprocess"):
-            futures = [send(client, numbered_frame(number), timeout=200_000) for number in range(QUEUE)]
+            futures = [frames(client, numbered_frame(number), timeout_us=200_000) for number in range(QUEUE)]
             wait(futures, timeout=0.6)
         errors = [future.exception() for future in futures if future.exception()]
     assert errors
@@ -72,20 +64,15 @@ def test_a_request_that_waited_too_long_is_refused(server, gated):
 def test_tensors_that_overflow_the_cuda_pool_still_give_their_own_answers(tmp_path):
     model = write_toy_model(tmp_path / "large.onnx", size=640)
     build(model, tmp_path / "models", precision="fp32", limits={"max_batch": 16})
-    frames = np.zeros((3, 16, 640, 640, 3), np.uint8)
+    batches = np.zeros((3, 16, 640, 640, 3), np.uint8)
     for request, index in np.ndindex(3, 16):
-        frames[request, index, 8:16, 8 + 32 * index : 16 + 32 * index, request] = 255
+        batches[request, index, 8:16, 8 + 32 * index : 16 + 32 * index, request] = 255
     boxes = [[[6 + 32 * index, 6, 18 + 32 * index, 18]] for index in range(16)]
     default_pool = [f"--cuda-memory-pool-byte-size=0:{64 * MIB}"]  # one batch's pixels take 75 MiB
     with serve(tmp_path / "models", triton_flags=default_pool) as server, stock_client(server) as client:
-        for request, future in enumerate([send(client, batch) for batch in frames]):
-            assert future.result().as_numpy("detection_classes").tolist() == [[request]] * 16
-            np.testing.assert_allclose(future.result().as_numpy("detection_boxes"), boxes, atol=0.1)
-
-
-def jpeg_of(pixels):
-    Image.fromarray(pixels).save(file := io.BytesIO(), "JPEG", quality=90)
-    return file.getvalue()
+        for request, future in enumerate([frames(client, *batch) for batch in batches]):
+            assert future.result()["detection_classes"].tolist() == [[request]] * 16
+            np.testing.assert_allclose(future.result()["detection_boxes"], boxes, atol=0.1)
 
 
 def test_memory_levels_off_under_random_sizes_and_truncated_files(toy_server):
@@ -94,17 +81,17 @@ def test_memory_levels_off_under_random_sizes_and_truncated_files(toy_server):
     used = []
     with stock_client(toy_server) as client:
         for _ in range(200):
-            frames = np.zeros((10, *random.integers(64, 300, 2), 3), np.uint8)
-            for number, frame in enumerate(frames):
+            futures, options = [], {"outputs": ["detection_classes"], "max_detections": 1}
+            for number, frame in enumerate(np.zeros((10, *random.integers(64, 300, 2), 3), np.uint8)):
                 frame[..., number % 3] = 255
-            requests = [
-                [jpeg_of(frame)] if number % 2 else frame[None] for number, frame in enumerate(frames)
-            ]
-            requests[5] = [requests[5][0][:-40]]
-            futures = [send(client, request, parameters={"max_detections": 1}) for request in requests]
+                if number % 2:
+                    jpeg = encode(frame, "JPEG", quality=90)
+                    futures.append(files(client, jpeg[:-40] if number == 5 else jpeg, **options))
+                else:
+                    futures.append(frames(client, frame, **options))
             assert "INVALID_ARGUMENT" in futures[5].exception().status()
             for number in {*range(10)} - {5}:
-                assert futures[number].result().as_numpy("detection_classes").tolist() == [[number % 3]]
+                assert futures[number].result()["detection_classes"].tolist() == [[number % 3]]
             used.append(sum(process.memory_info().rss for process in processes))  # counts shared memory too
     assert np.median(used[-50:]) < max(used[:100]) + 16 * MIB
 
@@ -131,6 +118,6 @@ def test_a_png_that_claims_too_many_pixels_is_refused_under_a_memory_cap(server,
             stack.callback(step.rlimit, psutil.RLIMIT_AS, (soft, hard))
         before = cpu_seconds()
         with pytest.raises(InferenceServerException, match=r"INVALID_ARGUMENT.*100,000,000"):
-            send(client, [png_that_claims(side)]).result()
+            files(client, png_that_claims(side)).result()
         assert cpu_seconds() - before < 1
-        assert_answers_frame(send(client, numbered_frame(9)).result(), 9)
+        assert_answers_frame(frames(client, numbered_frame(9)).result(), 9)

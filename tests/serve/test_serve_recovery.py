@@ -12,25 +12,18 @@ import pytest
 from boxcar import BoxcarError, Client
 from boxcar_build import build, serve
 from boxcar_build.serving import log
-from support.operating import (
-    ECHO_MODEL,
-    ECHO_REQUEST,
-    echo_repository,
-    fetch,
-    is_ready,
-    numbered_frame,
-    processes_of,
-    wait_until,
-)
+from support.answers import numbered_frame
+from support.operating import fetch, is_ready, processes_of, wait_until
+from support.repositories import ECHO_MODEL, ECHO_REQUEST, echo_repository
 from support.toy import toy_box, toy_frame, write_toy_model
 
 
 def test_a_dead_step_turns_health_red_and_heals_with_no_failed_call(toy_model, caplog):
     with serve(toy_model) as server, Client(server.grpc_url, timeout_s=300) as client:
-        assert list(client.detect(numbered_frame(0)[0]).labels) == ["red"]
+        assert list(client.detect(numbered_frame(0)).labels) == ["red"]
         for step in processes_of(server.pid, "detector_backbone"):
             step.kill()
-        answer = client.submit(numbered_frame(1))
+        answer = client.submit([numbered_frame(1)])
         wait_until(lambda: not is_ready(server))
         assert list(answer.result()[0].labels) == ["green"]
         wait_until(lambda: is_ready(server))

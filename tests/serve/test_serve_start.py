@@ -13,7 +13,9 @@ from boxcar_build.serving.flags import pool_sizes, tuning_flags
 from boxcar_build.serving.triton import Triton, find_triton
 from boxcar_cli._target import connect
 from boxcar_server.spec import Serving
-from support.operating import ECHO_CONFIG, FREE_PORTS, boxcar, echo_repository, numbered_frame
+from support.answers import numbered_frame
+from support.commands import FREE_PORTS, boxcar
+from support.repositories import ECHO_CONFIG, echo_repository
 
 
 def test_it_listens_on_loopback_alone(toy_server):
@@ -28,7 +30,7 @@ def test_a_moved_repository_is_served_by_its_own_name(toy_model, tmp_path, monke
     (tmp_path / "my temp").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "my temp"))
     with connect(str(moved), None, "detector") as client:
-        assert list(client.detect(numbered_frame(2)[0]).labels) == ["blue"]
+        assert list(client.detect(numbered_frame(2)).labels) == ["blue"]
 
 
 @pytest.mark.parametrize(("model", "url"), [(None, None), ("a.onnx", "grpc://127.0.0.1:1")])

@@ -7,23 +7,11 @@ import psutil
 import pytest
 
 from boxcar_build.serving.process import is_dead
-from support.operating import (
-    ECHO_MODEL,
-    FREE_PORTS,
-    assert_answers_frame,
-    boxcar,
-    echo_repository,
-    gated_repository,
-    held,
-    is_ready,
-    numbered_frame,
-    processes_of,
-    running,
-    send,
-    stock_client,
-    wait_until,
-    waiting_requests,
-)
+from support.answers import assert_answers_frame, numbered_frame
+from support.commands import FREE_PORTS, boxcar, running
+from support.operating import is_ready, processes_of, wait_until, waiting_requests
+from support.repositories import ECHO_MODEL, echo_repository, gated_repository, held
+from support.stock import frames, stock_client
 
 
 def belongings(pid, temporary):
@@ -80,7 +68,7 @@ def test_sigterm_turns_health_red_and_answers_requests_that_are_between_steps(to
     command = boxcar("serve", gated_repository(toy_model, tmp_path), *FREE_PORTS, "--drain-seconds=120")
     with running(command) as server, stock_client(server) as client:
         with held(tmp_path, "detector_backbone"):
-            futures = [send(client, numbered_frame(number)) for number in range(50)]
+            futures = [frames(client, numbered_frame(number)) for number in range(50)]
             wait_until(lambda: waiting_requests(server, "detector_backbone") > 0)
             server.process.terminate()
             wait_until(lambda: not is_ready(server))

@@ -12,8 +12,9 @@ from PIL import Image
 from pycocotools import mask as coco
 
 from support.camera import camera
+from support.operating import wait_until
 from support.toy import toy_box, toy_frame
-from support.video import RATE, numbered_frame, numbered_video, read_video, wait_until
+from support.video import RATE, numbered_video, read_video, video_frame
 
 
 @pytest.fixture
@@ -72,7 +73,7 @@ def test_json_lines_and_coco_results(detect, tmp_path):
 
 def test_bad_files_are_reported_and_namesakes_are_all_saved(detect, tmp_path):
     for number, folder in enumerate(("front", "back")):
-        save(tmp_path / folder / "still.png", numbered_frame(number))
+        save(tmp_path / folder / "still.png", video_frame(number))
         numbered_video(tmp_path / folder / "door.mp4", 10 + number)
     (tmp_path / "back/empty.jpg").touch()
     _, err = detect("front", "gone.mp4", "back", "--save", "out", status=1)
@@ -84,14 +85,14 @@ def test_bad_files_are_reported_and_namesakes_are_all_saved(detect, tmp_path):
 
 
 def test_outputs_never_overwrite_inputs(detect, tmp_path):
-    inputs = [save(tmp_path / "a.png", numbered_frame(9)), numbered_video(tmp_path / "b.mp4", 3)]
+    inputs = [save(tmp_path / "a.png", video_frame(9)), numbered_video(tmp_path / "b.mp4", 3)]
     (listing := tmp_path / "list.txt").write_text("a.png\nb.mp4\n")
     (tmp_path / "link").symlink_to(tmp_path)
     before = [path.read_bytes() for path in (*inputs, listing)]
     detect("list.txt", "--save", "link")
     assert "is also an input" in detect("list.txt", "--json", "link/list.txt", status=1)[1]
     assert [path.read_bytes() for path in (*inputs, listing)] == before
-    assert np.asarray(Image.open("a-2.png")).sum() > numbered_frame(9).sum()
+    assert np.asarray(Image.open("a-2.png")).sum() > video_frame(9).sum()
     assert len(read_video("b-2.mp4")) == 3
 
 

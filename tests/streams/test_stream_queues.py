@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 from boxcar import InvalidInputError, Stream, UnavailableError
-from support.video import find_nothing, wait_until
+from support.operating import wait_until
+from support.video import find_nothing
 
 
 def marked(numbers):

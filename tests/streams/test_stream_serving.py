@@ -12,8 +12,9 @@ from PIL import Image
 from boxcar import AsyncClient, Client, InvalidInputError
 from boxcar_build import build, serve
 from support.camera import camera
+from support.operating import wait_until
 from support.toy import toy_frame
-from support.video import number_seen, numbered_frame, numbered_video, wait_until, write_video
+from support.video import number_seen, numbered_video, video_frame, write_video
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +24,7 @@ def client(toy_server):
 
 
 def test_each_frame_of_several_sources_comes_once_in_order_and_equals_its_result_alone(client, tmp_path):
-    Image.fromarray(numbered_frame(0, 2)).save(tmp_path / "still.png")
+    Image.fromarray(video_frame(0, 2)).save(tmp_path / "still.png")
     sources = {
         "red": numbered_video(tmp_path / "red.mp4", 40, 0),
         "green": numbered_video(tmp_path / "green.mkv", 25, 1),
@@ -52,7 +53,7 @@ def test_a_rotated_phone_video_comes_out_upright(client, tmp_path, turns):
 
 def test_a_bad_picture_costs_only_itself(client, tmp_path, caplog):
     for number in range(12):
-        Image.fromarray(numbered_frame(number)).save(tmp_path / f"{number}.png")
+        Image.fromarray(video_frame(number)).save(tmp_path / f"{number}.png")
     (tmp_path / "5.png").write_bytes((tmp_path / "5.png").read_bytes()[:90])
     seen = []
     with pytest.raises(InvalidInputError, match=r"1 of 12 sources failed\. \S+5\.png: .*truncated"):

@@ -17,14 +17,8 @@ from boxcar import InvalidInputError, Stream
 from boxcar._stream.backlog import Backlog
 from boxcar._stream.video import Video
 from support.camera import camera, listening
-from support.video import (
-    RATE,
-    find_nothing,
-    numbered_frame,
-    numbered_video,
-    wait_until,
-    write_video,
-)
+from support.operating import wait_until
+from support.video import RATE, find_nothing, numbered_video, video_frame, write_video
 
 stream_of = functools.partial(Stream, find_nothing, batch_size=4)
 
@@ -39,7 +33,7 @@ def test_a_whole_file_gives_every_frame_and_no_warning(tmp_path, caplog, suffix)
     assert [result.frame for result in results] == list(range(30))
     assert [result.time_s for result in results] == pytest.approx(np.arange(30) / RATE, abs=1e-3)
     for result in results:
-        assert np.abs(result.image.astype(int) - numbered_frame(result.frame)).mean() < 1
+        assert np.abs(result.image.astype(int) - video_frame(result.frame)).mean() < 1
     assert not caplog.records
 
 
@@ -65,7 +59,7 @@ def test_a_video_cut_before_its_index_says_so(tmp_path):
 
 @pytest.mark.parametrize("turns", range(4))
 def test_a_mirrored_video_comes_out_as_a_player_shows_it(tmp_path, turns):
-    stored = numbered_frame(10)[:96]
+    stored = video_frame(10)[:96]
     (result,) = stream_of(write_video(tmp_path / "selfie.mp4", [stored], rotation=90 * turns, mirrored=True))
     assert np.abs(result.image.astype(int) - np.rot90(stored, turns)[:, ::-1]).mean() < 1
 
@@ -77,11 +71,11 @@ def test_more_videos_than_are_open_at_once(tmp_path):
 
 def test_files_over_http_end_and_drop_nothing(tmp_path):
     numbered_video(tmp_path / "a.mp4", 40, options={"movflags": "faststart"})
-    Image.fromarray(numbered_frame(5)).save(tmp_path / "b.png")
+    Image.fromarray(video_frame(5)).save(tmp_path / "b.png")
     with listening(functools.partial(SimpleHTTPRequestHandler, directory=tmp_path)) as address:
         assert [result.frame for result in stream_of(f"http://{address}/a.mp4")] == list(range(40))
         (picture,) = stream_of(f"http://{address}/b.png")
-        assert np.array_equal(picture.image, numbered_frame(5))
+        assert np.array_equal(picture.image, video_frame(5))
         with pytest.raises(InvalidInputError, match="404") as refusal:
             list(stream_of(f"http://admin:hunter2@{address}/live"))
     assert "hunter2" not in "".join(traceback.format_exception(refusal.value.with_traceback(None)))
@@ -117,7 +111,7 @@ def test_a_decoder_that_fell_behind_skips_to_a_recent_keyframe():
     time_s, pixels = seen[-1]
     number = len(seen) - 1 + len(skipped)
     assert time_s == pytest.approx(number / RATE)
-    assert np.abs(pixels.astype(int) - numbered_frame(number)).mean() < 1
+    assert np.abs(pixels.astype(int) - video_frame(number)).mean() < 1
 
 
 def test_a_camera_whose_clock_runs_slow_is_not_taken_for_a_backlog():

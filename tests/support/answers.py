@@ -1,10 +1,8 @@
-"""Frames that can be told apart by their answers, and what a server says about its own work."""
+"""Frames that can be told apart by their answers."""
 
 import io
-import re
 
 import numpy as np
-import urllib3
 from PIL import Image
 
 from support.toy import LABELS, toy_box, toy_frame
@@ -20,12 +18,19 @@ def assert_is_answer_to(number, found, *, scale=1, labels=LABELS):
     np.testing.assert_allclose(found.boxes_xyxy, [toy_box(*_cell(number), scale=scale)], atol=0.01)
 
 
+def assert_answers_frame(outputs, number):
+    """The same, for the wire's outputs."""
+    assert outputs["detection_classes"].tolist() == [[number % 3]]
+    np.testing.assert_allclose(outputs["detection_boxes"][0], [toy_box(*_cell(number))], atol=0.1)
+
+
 def _cell(number):
     return 1 + number // 3 % 6, 1 + number // 18 % 6
 
 
-def png(frame):
-    Image.fromarray(frame).save(file := io.BytesIO(), "PNG")
+def encode(image, kind="PNG", **options):
+    image = Image.fromarray(image) if isinstance(image, np.ndarray) else image
+    image.save(file := io.BytesIO(), kind, **options)
     return file.getvalue()
 
 
@@ -35,15 +40,3 @@ def assert_same(found, expected):
     np.testing.assert_array_equal(found.scores, expected.scores)
     np.testing.assert_allclose(found.boxes_xyxy, expected.boxes_xyxy, atol=1e-3)
     np.testing.assert_allclose(found.box_masks, expected.box_masks.astype(int), atol=1)
-
-
-def regions_of(server, kind="system"):
-    """Triton's list of registered shared memory."""
-    return urllib3.request("GET", f"{server.http_url}/v2/{kind}sharedmemory/status").json()
-
-
-def counted(server, metric, model="detector"):
-    text = urllib3.request("GET", server.metrics_url).data.decode()
-    return sum(
-        map(float, re.findall(rf'^{metric}\{{[^}}]*model="{model}"[^}}]*\}} (\S+)$', text, re.MULTILINE))
-    )

@@ -13,7 +13,7 @@ from types import SimpleNamespace
 
 import av
 
-from support.video import LIVE_CODING, RATE, numbered_frame, write_video
+from support.video import LIVE_CODING, RATE, video_frame, write_video
 
 SDP = "v=0\r\nm=video 0 RTP/AVP 96\r\na=rtpmap:96 H264/90000\r\na=control:video\r\n"
 
@@ -35,7 +35,7 @@ def camera(muxer="flv"):
 
     def frames():
         for number in itertools.takewhile(lambda _: on.is_set(), itertools.count()):
-            yield numbered_frame(number)
+            yield video_frame(number)
             time.sleep(1 / RATE)
         raise ConnectionAbortedError
 
@@ -69,7 +69,7 @@ def play_rtsp(peer, frames):
         if request.startswith(b"PLAY"):
             break
     encoder, sequence = av.CodecContext.create("libx264", "w"), itertools.count()
-    encoder.height, encoder.width = numbered_frame(0).shape[:2]
+    encoder.height, encoder.width = video_frame(0).shape[:2]
     encoder.pix_fmt, encoder.time_base, encoder.options = "yuv420p", Fraction(1, RATE), dict(LIVE_CODING)
     for number, pixels in enumerate(frames):
         (packet,) = encoder.encode(av.VideoFrame.from_ndarray(pixels, "rgb24"))

@@ -16,7 +16,9 @@ import tritonclient.grpc as triton
 from tritonclient.utils import InferenceServerException
 
 from boxcar_build import serve
-from support.operating import ECHO_REQUEST, fetch, stock_client
+from support.operating import fetch
+from support.repositories import ECHO_REQUEST
+from support.stock import stock_client
 
 HTTP_CALLS = {
     "health": [("/v2/health/ready", None), ("/v2/health/live", None)],

@@ -1,29 +1,11 @@
-"""Rendering the deployment files with their own tools, and running their containers as plain processes."""
+"""Running the containers of the deployment files as plain processes."""
 
-import os
 import re
-import shutil
 import socket
-import subprocess
-from pathlib import Path
 
-import pytest
+from support import ROOT
 
-ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"
-
-
-def tool(name):
-    if not (path := shutil.which(name)):
-        required = os.environ.get("BOXCAR_REQUIRE_DEPLOY_TOOLS")
-        (pytest.fail if required else pytest.skip)(f"needs {name}, which .ci/deploy-tools installs")
-    return path
-
-
-def run_tool(name, *arguments, **options):
-    done = subprocess.run([tool(name), *map(str, arguments)], capture_output=True, text=True, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 def free_ports(count):

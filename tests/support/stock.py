@@ -1,10 +1,16 @@
 """Calling a model with nothing but tritonclient."""
 
 from concurrent.futures import Future
+from urllib.parse import urlsplit
 
 import numpy as np
 from tritonclient import grpc
 from tritonclient.utils import np_to_triton_dtype
+
+
+def stock_client(server):
+    """Unlike Boxcar's, it never retries."""
+    return grpc.InferenceServerClient(urlsplit(server.grpc_url).netloc)
 
 
 def tensor(name, array):
@@ -12,7 +18,7 @@ def tensor(name, array):
     return made.set_data_from_numpy(array)
 
 
-def submit(client, model, inputs, *, outputs=None, **parameters):
+def submit(client, model, inputs, *, outputs=None, timeout_us=None, **parameters):
     """A future of the outputs by name."""
     future = Future()
 
@@ -23,7 +29,9 @@ def submit(client, model, inputs, *, outputs=None, **parameters):
             future.set_result({out.name: result.as_numpy(out.name) for out in result.get_response().outputs})
 
     wanted = outputs and [grpc.InferRequestedOutput(name) for name in outputs]
-    client.async_infer(model, inputs, settle, outputs=wanted, parameters=parameters, client_timeout=120)
+    client.async_infer(
+        model, inputs, settle, outputs=wanted, parameters=parameters, timeout=timeout_us, client_timeout=120
+    )
     return future
 
 

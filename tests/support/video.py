@@ -1,6 +1,5 @@
 """Videos that show the toy model's patches."""
 
-import time
 from concurrent.futures import Future
 
 import av
@@ -13,7 +12,7 @@ RATE = 25
 LIVE_CODING = {"tune": "zerolatency", "g": "10"}
 
 
-def numbered_frame(number, class_id=0):
+def video_frame(number, class_id=0):
     """One patch, in the cell that its number names."""
     return toy_frame((*divmod(number % 64, 8), class_id, 1.0), scale=2)
 
@@ -36,7 +35,7 @@ def write_video(target, frames, *, rotation=0, mirrored=False, muxer=None, optio
 
 
 def numbered_video(path, count, class_id=0, **options):
-    return write_video(path, (numbered_frame(number, class_id) for number in range(count)), **options)
+    return write_video(path, (video_frame(number, class_id) for number in range(count)), **options)
 
 
 def read_video(path):
@@ -51,10 +50,3 @@ def find_nothing(frames):
     future = Future()
     future.set_result([Detections(boxes_xyxy=empty.reshape(0, 4), size_hw=(1, 1), **columns) for _ in frames])
     return future
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.005)

@@ -1,5 +1,6 @@
 import pytest
-import tritonclient.grpc
+
+from support.stock import stock_client
 
 
 @pytest.fixture(scope="module", params=["ensemble", "fused"])
@@ -10,5 +11,5 @@ def server(request, served, toy_model):
 
 @pytest.fixture
 def stock(server):
-    with tritonclient.grpc.InferenceServerClient(server.grpc_url.removeprefix("grpc://")) as client:
+    with stock_client(server) as client:
         yield client

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 from tritonclient import grpc
 
-from support.answers import counted
-from support.operating import wait_until
+from support.operating import counted, wait_until
 from support.stock import frames, frames_and_batches
 from support.toy import toy_box, toy_frame
 

@@ -1,7 +1,6 @@
 """NAME_encoded: files as people really have them."""
 
 import base64
-import io
 
 import cv2
 import numpy as np
@@ -11,16 +10,11 @@ from PIL import Image
 from tritonclient.utils import InferenceServerException
 
 from boxcar._images import decode_image
+from support.answers import encode
 from support.stock import files, frames
 from support.toy import toy_frame
 
 SCENE = toy_frame((1, 2, 0, 0.9), (4, 6, 2, 0.6), scale=4)[:192]
-
-
-def encode(image, kind, **options):
-    image = Image.fromarray(image) if isinstance(image, np.ndarray) else image
-    image.save(file := io.BytesIO(), kind, **options)
-    return file.getvalue()
 
 
 def assert_same(found, expected):

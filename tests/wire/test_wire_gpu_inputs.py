@@ -8,8 +8,7 @@ from tritonclient import grpc
 from tritonclient.utils import np_to_triton_dtype
 
 from boxcar_server.arrays import cupy
-from support.answers import counted
-from support.operating import wait_until
+from support.operating import counted, wait_until
 from support.stock import frames, submit, tensor
 from support.toy import toy_frame
 
