@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from boxcar._client import DEFAULT_URL, Client
 from boxcar._detections import Detections
-from boxcar._frames import FrameLike
+from boxcar._frames import FrameLike, gather
 from boxcar._options import Options
 from boxcar._stream import Sources, Stream
 from boxcar._wire import ModelInfo
@@ -34,7 +34,7 @@ class AsyncClient:
         self, frames: Iterable[FrameLike], **options: "Unpack[Options]"
     ) -> list[Detections]:
         # Not `submit`, which would block the loop. A task that waits here adds nothing more to the queue.
-        return await asyncio.wrap_future(self._client._enqueue(frames, options))
+        return await asyncio.wrap_future(self._client._enqueue(gather(frames), options))
 
     def stream(self, sources: Sources, **options: Any) -> Stream:
         """As `Client.stream`, for `async for`. Call it once connected, or it blocks while it connects."""
@@ -47,5 +47,5 @@ class AsyncClient:
         await self.info()
         return self
 
-    async def __aexit__(self, *_: object) -> None:
-        await self.close()
+    async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        await asyncio.to_thread(self._client.__exit__, kind, error, trace)

@@ -12,10 +12,10 @@ from PIL import Image
 from boxcar import _wire as wire
 from boxcar._detections import Detections, unpack
 from boxcar._errors import InvalidInputError
-from boxcar._frames import File, Frame, upright_size
+from boxcar._frames import File, Frame
 from boxcar._geometry import Canvas
 from boxcar._gpu_frames import GpuFrame
-from boxcar._images import open_image
+from boxcar._images import open_image, upright_size
 from boxcar._payloads import FilePayload, Payload, PixelPayload
 from boxcar._remote.link import Outputs
 
@@ -49,7 +49,7 @@ class Batch:
         self, outputs: Outputs, sizes_hw: list[Size], given: Sequence[Any]
     ) -> dict[int, Detections]:
         """`given` is all of the call's frames, as the caller passed them."""
-        if self.sent_hw and any(size != self.sent_hw for size in sizes_hw):
+        if self.sent_hw and sizes_hw.count(self.sent_hw) < len(sizes_hw):
             outputs = _enlarged(outputs, self.sent_hw, sizes_hw)
         pictures: list[Any] = [given[at] if isinstance(given[at], _DRAWABLE) else None for at in self.frames]
         return dict(zip(self.frames, unpack(outputs, self.info, sizes_hw, pictures), strict=True))

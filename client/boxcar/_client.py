@@ -3,13 +3,12 @@
 import functools
 import os
 import threading
-import weakref
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, get_args
 
 from boxcar._detections import Detections
-from boxcar._dispatch import Dispatcher
+from boxcar._dispatch import CLOSED, Dispatcher
 from boxcar._errors import BoxcarError, InvalidInputError
 from boxcar._frames import FrameLike, gather
 from boxcar._options import Options, settled
@@ -24,6 +23,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 DEFAULT_URL = "grpc://localhost:8001"
+INTERRUPTED_WAIT_S = 1.0
 
 
 class Client:
@@ -61,12 +61,12 @@ class Client:
         api_key = os.environ.get(KEY_VARIABLE, "") if api_key is None else api_key
         access = Access(api_key.strip(), dict(headers or {}), read_certificates(ca_file) if ca_file else None)
         open_replica = functools.partial(Replica, name=name, access=access, transport=transport)
-        roster = Roster(parse_urls(url), open_replica, linger_s=timeout_s)
+        self._timeout_s = timeout_s
+        self._roster = roster = Roster(parse_urls(url), open_replica, linger_s=timeout_s)
         self._retrier = Retrier(roster, timeout_s=timeout_s, connect_timeout_s=connect_timeout_s)
         self._dispatcher = Dispatcher(roster, self._retrier, shrink=shrink, max_in_flight=max_in_flight)
         self._calls = ThreadPoolExecutor(max_in_flight, "boxcar-call")
         self._room = threading.Semaphore(max_in_flight)
-        self._disconnect = weakref.finalize(self, roster.close)  # also at exit, if never closed
 
     @property
     def info(self) -> ModelInfo:
@@ -84,13 +84,13 @@ class Client:
         return self._dispatcher.detect(gather(frames), settled(options))
 
     def submit(self, frames: Iterable[FrameLike], **options: "Unpack[Options]") -> Future[list[Detections]]:
-        """`detect_batch` in the background. Leave the frames unchanged until the future is done.
+        """`detect_batch` in the background. It waits while `max_in_flight` submissions are unfinished.
 
-        This waits while `max_in_flight` earlier submissions are unfinished.
+        Host frames are copied. Leave GPU frames unchanged until the future is done.
         """
         self._room.acquire()
         try:
-            future = self._enqueue(frames, options)
+            future = self._enqueue(gather(frames, copy=True), options)
         except BaseException:
             self._room.release()
             raise
@@ -111,33 +111,40 @@ class Client:
         batch_size = self.info.max_batch if batch_size is None else batch_size
         self._check_open()
         self._dispatcher.check(options := settled(options))
-        submit = functools.partial(self.submit, **options)
+        detect = functools.partial(self.detect_batch, **options)
         return Stream(
-            submit, sources, batch_size=batch_size, max_in_flight=max_in_flight, live=live, outage_s=outage_s
+            detect, sources, batch_size=batch_size, max_in_flight=max_in_flight, live=live, outage_s=outage_s
         )
 
     def close(self) -> None:
         """Finish what was submitted, with no further retries, and release all shared memory."""
-        self._retrier.stopped.set()
-        self._calls.shutdown()
-        self._dispatcher.close()
-        self._disconnect()
+        self._close(interrupted=False)
 
     def __enter__(self) -> "Client":
         """Connect now. A client that is used without `with` connects at its first call."""
+        self._check_open()
         self._dispatcher.info()
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
+        """Ctrl-C does not wait for a slow server."""
+        self._close(interrupted=error is not None and not isinstance(error, Exception))
 
-    def _enqueue(self, frames: Iterable[FrameLike], options: Options) -> Future[list[Detections]]:
+    def _close(self, *, interrupted: bool) -> None:
+        self._retrier.stopped.set()
+        if not self._roster.is_inherited():
+            self._calls.shutdown(wait=not interrupted, cancel_futures=interrupted)
+            self._dispatcher.close(INTERRUPTED_WAIT_S if interrupted else self._timeout_s)
+
+    def _enqueue(self, gathered: list[FrameLike], options: Options) -> Future[list[Detections]]:
         self._check_open()
-        return self._calls.submit(self._dispatcher.detect, gather(frames), settled(options))
+        return self._calls.submit(self._dispatcher.detect, gathered, settled(options))
 
     def _check_open(self) -> None:
         if self._retrier.stopped.is_set():
-            raise BoxcarError("this client is closed")
+            raise BoxcarError(CLOSED)
+        if self._roster.is_inherited():
+            raise BoxcarError("this client connected before a fork; make one in each process")
 
 
 def _check(transport: Transport, **positive: float) -> None:

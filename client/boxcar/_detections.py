@@ -44,11 +44,12 @@ class Detections:
     _shown_on: "Picture | weakref.ref[Any] | None" = field(default=None)
 
     def __post_init__(self) -> None:
-        if self.boxes_xyxy.shape != (len(self), 4):
-            raise InvalidInputError(f"boxes_xyxy must be ({len(self)}, 4), got {self.boxes_xyxy.shape}")
-        for name, column in self._columns().items():
-            if len(column) != len(self):
-                raise InvalidInputError(f"{name} must have {len(self)} rows like scores, got {len(column)}")
+        rows = len(self.scores)
+        if self.boxes_xyxy.shape != (rows, 4):
+            raise InvalidInputError(f"boxes_xyxy must be ({rows}, 4), got {self.boxes_xyxy.shape}")
+        for name in _COLUMNS:
+            if (column := getattr(self, name)) is not None and len(column) != rows:
+                raise InvalidInputError(f"{name} must have {rows} rows like scores, got {len(column)}")
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -158,7 +159,7 @@ def unpack(
             box_masks=None if masks is None else masks[index, :count].copy(),
             keypoints=None if keypoints is None else keypoints[index, :count].copy(),
             mask_paste=info.mask_paste,
-            _shown_on=weakref.ref(picture) if isinstance(picture, np.ndarray | Image.Image) else picture,
+            _shown_on=weakref.ref(picture) if isinstance(picture, (np.ndarray, Image.Image)) else picture,
         )
         unpacked.append(detections)
     return unpacked

@@ -1,22 +1,27 @@
 """One call's frames out as requests, several at a time, and their results back in order."""
 
-import threading
+import contextlib
+import time
+import weakref
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from boxcar._batches import Batch, plan
 from boxcar._detections import Detections
-from boxcar._errors import InvalidInputError
+from boxcar._errors import BoxcarError, InvalidInputError
 from boxcar._frames import File, as_frame
 from boxcar._options import Options, Question
+from boxcar._remote.link import time_left_s
 from boxcar._remote.replica import Replica
 from boxcar._remote.retries import Retrier
 from boxcar._remote.roster import Roster
 from boxcar._wire import ModelInfo
 
+CLOSED = "this client is closed"
 BATCHES_AHEAD = 4
 """Full batches of one call, for each replica. More would only spend their time in its queue."""
 
@@ -29,8 +34,12 @@ class Dispatcher:
         self._roster = roster
         self._retrier = retrier
         self._shrink = shrink
-        self._in_flight = threading.Semaphore(max_in_flight)
+        self._max_in_flight = max_in_flight
+        self._tickets: SimpleQueue[None] = SimpleQueue()  # a semaphore, at a tenth of `threading`'s cost
+        self._hand_in(max_in_flight)
         self._senders = ThreadPoolExecutor(max_in_flight, "boxcar-request")
+        self._closed = False
+        self._disconnect = weakref.finalize(self, roster.close)  # also at exit, if never closed
 
     def info(self) -> ModelInfo:
         live = self._roster.live()
@@ -48,8 +57,23 @@ class Dispatcher:
             found = self._send_all(batches, given, options)
         return [found[position] for position in range(len(given))]
 
-    def close(self) -> None:
-        self._senders.shutdown(cancel_futures=True)
+    def close(self, wait_s: float) -> None:
+        """Start no more requests, and give those in flight this long to end and free their regions."""
+        if self._closed:
+            return
+        self._closed, deadline = True, time.monotonic() + wait_s
+        self._senders.shutdown(wait=False)
+        try:
+            with contextlib.suppress(Empty):
+                for _ in range(self._max_in_flight):
+                    self._tickets.get(timeout=time_left_s(deadline))
+        finally:
+            self._hand_in(self._max_in_flight)
+            self._disconnect()
+
+    def _hand_in(self, tickets: int) -> None:
+        for _ in range(tickets):
+            self._tickets.put(None)
 
     def _send_all(self, batches: list[Batch], given: Sequence[Any], options: Options) -> Found:
         found: Found = {}
@@ -58,7 +82,10 @@ class Dispatcher:
         for batch in batches:
             while sum(count for count, _ in sent) >= window:
                 found.update(sent.popleft()[1].result())
-            sent.append((len(batch.frames), self._senders.submit(self._send, batch, given, options)))
+            try:
+                sent.append((len(batch.frames), self._senders.submit(self._send, batch, given, options)))
+            except RuntimeError:  # executors take no work once the main thread has ended
+                found.update(self._send(batch, given, options))
         for _, future in sent:
             found.update(future.result())
         return found
@@ -73,8 +100,13 @@ class Dispatcher:
                 found.update(_ask(replica, part, given, question, deadline))
             return found
 
-        with self._in_flight:
+        self._tickets.get()
+        try:
+            if self._closed:
+                raise BoxcarError(CLOSED)
             return self._retrier.call(work)
+        finally:
+            self._tickets.put(None)
 
 
 def _ask(replica: Replica, batch: Batch, given: Sequence[Any], question: Question, deadline: float) -> Found:
@@ -86,8 +118,7 @@ def _ask(replica: Replica, batch: Batch, given: Sequence[Any], question: Questio
         for position, file in files.items():
             if len(files) == 1:
                 raise InvalidInputError(f"{file.name}: {error}") from error
-            _ask(
-                replica, replace(batch, frames={position: file}), given, question, deadline
-            )  # names the bad one
+            alone = replace(batch, frames={position: file})
+            _ask(replica, alone, given, question, deadline)  # names the bad one
         raise
     return batch.detections(outputs, sizes_hw, given)

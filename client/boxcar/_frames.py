@@ -1,6 +1,7 @@
 """The many things that a caller may pass as a frame, reduced to three."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,12 @@ from PIL import Image
 
 from boxcar._errors import InvalidInputError
 from boxcar._gpu_frames import GpuFrame, is_on_gpu
-from boxcar._images import turned_upright, upright_rgb
+from boxcar._images import upright_rgb
 
 FrameLike = str | os.PathLike[str] | bytes | bytearray | memoryview | Image.Image | ArrayLike
 Pixels = NDArray[np.uint8] | GpuFrame
+
+_ONE_FRAME = (str, os.PathLike, bytes, Image.Image)
 
 
 @dataclass(frozen=True)
@@ -35,18 +38,29 @@ class File:
 Frame = Pixels | File
 
 
-def gather(frames: Any) -> list[Any]:
+def gather(frames: Any, *, copy: bool = False) -> list[Any]:
     """List a batch. This runs in the caller's thread, whose CUDA stream writes any GPU frames."""
-    if isinstance(frames, str | os.PathLike | bytes | Image.Image) or getattr(frames, "ndim", 4) == 3:
-        raise InvalidInputError("expected several frames and got one; put it in a list, or call detect")
-    return [GpuFrame(frame) if is_on_gpu(frame) else frame for frame in frames]
+    if not isinstance(frames, list):
+        if isinstance(frames, _ONE_FRAME) or getattr(frames, "ndim", 4) == 3:
+            raise InvalidInputError("expected several frames and got one; put it in a list, or call detect")
+        copy = copy or isinstance(frames, Iterator)
+    return [GpuFrame(frame) if is_on_gpu(frame) else snapshot(frame) if copy else frame for frame in frames]
+
+
+def snapshot(frame: Any) -> Any:
+    """A host frame as it is now. Cameras and Pillow's animations fill one buffer again and again."""
+    if isinstance(frame, Image.Image):
+        return upright_rgb(frame)
+    if isinstance(frame, bytearray | memoryview):
+        return bytes(frame)
+    return np.asarray(frame).copy() if hasattr(frame, "__array__") and not is_on_gpu(frame) else frame
 
 
 def as_frame(given: Any, position: int) -> Frame:
-    if isinstance(given, np.ndarray | GpuFrame):
+    if isinstance(given, (np.ndarray, GpuFrame)):
         return _checked(given)
     if isinstance(given, str | os.PathLike):
-        return _file_at(Path(given))
+        return _file_at(given)
     if isinstance(given, bytes | bytearray | memoryview):
         content = bytes(given)
         return File(f"frame {position}", len(content), content)
@@ -59,14 +73,6 @@ def as_frame(given: Any, position: int) -> Frame:
     )
 
 
-def upright_size(image: Image.Image) -> tuple[int, int]:
-    """The height and width that `upright_rgb` would give, from the header."""
-    if image.format == "TIFF":  # Pillow has already turned its size
-        return image.height, image.width
-    height, width, _ = turned_upright(np.empty((image.height, image.width, 0)), image).shape
-    return height, width
-
-
 def _checked(pixels: Pixels) -> Pixels:
     shape = pixels.shape
     if pixels.dtype != np.uint8 or len(shape) != 3 or shape[2] != 3 or 0 in shape:
@@ -74,7 +80,10 @@ def _checked(pixels: Pixels) -> Pixels:
     return pixels
 
 
-def _file_at(path: Path) -> File:
+def _file_at(name: str | os.PathLike[str]) -> File:
+    if "://" in str(name):
+        raise InvalidInputError("a frame cannot be a URL; pass the file's bytes, or use stream")
+    path = Path(name)
     try:
         return File(str(path), path.stat().st_size, path)
     except OSError as error:

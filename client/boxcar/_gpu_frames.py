@@ -21,7 +21,7 @@ def load_cupy() -> Any:
 
 
 def is_on_gpu(frame: object) -> bool:
-    if isinstance(frame, np.ndarray | str | bytes):
+    if isinstance(frame, (np.ndarray, str, bytes)):
         return False
     return _exports_cuda_dlpack(frame) or hasattr(frame, "__cuda_array_interface__")
 

@@ -71,5 +71,13 @@ def turned_upright(pixels: Any, header: Image.Image) -> Any:
     return (pixels.transpose(1, 0, 2) if swap else pixels)[::down, ::across]
 
 
+def upright_size(header: Image.Image) -> tuple[int, int]:
+    """The height and width that `upright_rgb` would give, without decoding."""
+    if header.format == "TIFF":  # Pillow has already turned its size
+        return header.height, header.width
+    height, width, _ = turned_upright(np.empty((header.height, header.width, 0)), header).shape
+    return height, width
+
+
 def decode_image(data: bytes, *, max_pixels: int = MAX_PIXELS) -> NDArray[np.uint8]:
     return upright_rgb(open_image(data, max_pixels=max_pixels))

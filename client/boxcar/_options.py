@@ -29,7 +29,8 @@ class Options(TypedDict, total=False):
 
 def settled(options: Options) -> Options:
     """Refuse unknown names, and read `classes` once, since a retry needs them again."""
-    if unknown := options.keys() - Options.__optional_keys__:
+    if not Options.__optional_keys__.issuperset(options):
+        unknown = options.keys() - Options.__optional_keys__
         raise TypeError(f"unknown option {min(unknown)!r}; choose from {', '.join(Options.__annotations__)}")
     if (classes := options.get("classes")) is None:
         return options

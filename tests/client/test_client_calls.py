@@ -10,7 +10,7 @@ import pytest
 from PIL import ExifTags, Image
 
 import boxcar
-from boxcar import AsyncClient, BoxcarError, Client, InvalidInputError, ModelNotFoundError
+from boxcar import AsyncClient, Client, InvalidInputError, ModelNotFoundError
 from boxcar._images import decode_image, open_image, upright_size
 from support.answers import assert_is_answer_to, assert_same, encode, numbered_frame
 from support.toy import LABELS, toy_frame
@@ -190,13 +190,21 @@ def test_threads_and_submissions_get_their_own_answers(client):
         assert_is_answer_to(number, direct[number])
 
 
-def test_closing_finishes_what_was_submitted(url):
-    with Client(url, max_in_flight=2) as client:
-        futures = [client.submit([numbered_frame(number)]) for number in range(5)]
-    for number, future in enumerate(futures):
-        assert_is_answer_to(number, future.result(0)[0])
-    with pytest.raises(BoxcarError, match="closed"):
-        client.detect(THREE)
+@pytest.mark.parametrize("kind", ["array", "PIL", "bytearray"])
+def test_a_buffer_that_is_filled_again_gives_each_frame(client, kind):
+    def frames():
+        array, image, file = np.empty((64, 64, 3), np.uint8), Image.new("RGB", (64, 64)), bytearray()
+        for number in range(12):
+            array[...], file[:] = numbered_frame(number), encode(numbered_frame(number))
+            image.paste(Image.fromarray(array))
+            yield {"array": array, "PIL": image, "bytearray": file}[kind]
+
+    submitted = [future.result()[0] for future in [client.submit([frame]) for frame in frames()]]
+    streamed = [result.detections for result in client.stream(frames())]
+    for answers in (submitted, streamed, client.detect_batch(frames())):
+        assert len(answers) == 12
+        for number, found in enumerate(answers):
+            assert_is_answer_to(number, found)
 
 
 def test_the_async_client_does_the_same(url):

@@ -1,14 +1,18 @@
 """The stream's own behaviour, with the server's answers under the test's control."""
 
 import asyncio
+import contextlib
 import itertools
 import threading
+import time
+from collections import Counter
 from concurrent.futures import Future
 
 import numpy as np
 import pytest
 
 from boxcar import InvalidInputError, Stream, UnavailableError
+from boxcar._stream.queues import Frame, Queues, Stopped
 from support.operating import wait_until
 from support.video import find_nothing
 
@@ -37,21 +41,21 @@ def test_a_slow_consumer_holds_the_readers_back(batch_size, max_in_flight):
 def test_answers_that_overtake_each_other_come_out_in_order():
     asked = []
 
-    def submit(frames):
+    def detect(frames):
         asked.append((frames, future := Future()))
-        return future
+        return future.result()
 
-    with Stream(submit, marked(range(3)), batch_size=1, max_in_flight=3) as stream:
+    with Stream(detect, marked(range(3)), batch_size=1, max_in_flight=3) as stream:
         wait_until(lambda: len(asked) == 3)
         for frames, future in reversed(asked):
-            future.set_result(find_nothing(frames).result())
+            future.set_result(find_nothing(frames))
         assert [result.image[0, 0, 0] for result in stream] == [0, 1, 2]
 
 
 def test_a_lone_frame_goes_at_once_and_waiting_frames_share_a_batch():
     sizes, busy, answer = [], threading.Event(), threading.Event()
 
-    def submit(frames):
+    def detect(frames):
         sizes.append(len(frames))
         busy.set()
         answer.wait()
@@ -62,7 +66,7 @@ def test_a_lone_frame_goes_at_once_and_waiting_frames_share_a_batch():
         busy.wait()
         yield from marked([1])
 
-    with Stream(submit, [frames(), frames()], batch_size=8, max_in_flight=1) as stream:
+    with Stream(detect, [frames(), frames()], batch_size=8, max_in_flight=1) as stream:
         wait_until(lambda: all(stats.state == "ended" for stats in stream.stats.values()))
         answer.set()
         assert len(list(stream)) == 4
@@ -79,15 +83,25 @@ def test_a_live_source_keeps_its_newest_frame_and_counts_the_rest():
     assert stats.dropped == 100 - len(numbers)
 
 
-def test_a_buffer_that_is_filled_again_gives_each_frame():
-    def frames():
-        buffer = np.zeros((1, 1, 3), np.uint8)
-        for number in range(20):
-            buffer.fill(number)
-            yield buffer
+def test_a_file_does_not_starve_a_camera_on_a_slow_server():
+    queues, batches = Queues(readers=2, batch_size=8, max_in_flight=1), []
 
-    results = list(Stream(find_nothing, frames(), batch_size=4))
-    assert [result.image[0, 0, 0] for result in results] == list(range(20))
+    def read_file():
+        with contextlib.suppress(Stopped):
+            for number in itertools.count():
+                queues.put(Frame("file", number, 0, b"", 0))
+
+    threading.Thread(target=read_file).start()
+    for _ in range(12):
+        time.sleep(0.02)
+        for number in range(2):  # the camera makes two frames while the server does one batch
+            queues.put_newest(Frame("camera", number, 0, b"", 0))
+        queues.finish(batch := queues.take_batch(), [])
+        queues.pop()
+        batches.append(Counter(frame.source for frame in batch.frames))
+    queues.stop()
+    settled = sum(batches[4:], Counter())
+    assert 0 < settled["file"] <= settled["camera"] == 8
 
 
 def test_an_iterable_that_breaks_keeps_its_frames_and_its_error():
@@ -102,11 +116,11 @@ def test_an_iterable_that_breaks_keeps_its_frames_and_its_error():
 
 
 def test_an_outage_has_a_deadline():
-    def submit(_):
+    def detect(_):
         raise UnavailableError("nobody home")
 
     with pytest.raises(UnavailableError, match="nobody home"):
-        list(Stream(submit, marked(range(50)), batch_size=2, outage_s=0.1))
+        list(Stream(detect, marked(range(50)), batch_size=2, outage_s=0.1))
 
 
 def test_leaving_the_loop_ends_the_threads():
@@ -121,12 +135,12 @@ def test_leaving_the_loop_ends_the_threads():
 def test_a_cancelled_wait_loses_no_frame():
     answer = threading.Event()
 
-    def submit(frames):
+    def detect(frames):
         answer.wait()
         return find_nothing(frames)
 
     async def consume():
-        async with Stream(submit, marked(range(9)), batch_size=2) as stream:
+        async with Stream(detect, marked(range(9)), batch_size=2) as stream:
             with pytest.raises(asyncio.TimeoutError):
                 await asyncio.wait_for(anext(stream), 0.05)
             answer.set()

@@ -1,7 +1,5 @@
 """Videos that show the toy model's patches."""
 
-from concurrent.futures import Future
-
 import av
 import numpy as np
 
@@ -44,9 +42,7 @@ def read_video(path):
 
 
 def find_nothing(frames):
-    """Stands in for `Client.submit` where a test is about the stream alone."""
+    """Stands in for `Client.detect_batch` where a test is about the stream alone."""
     empty = np.empty(0, np.float32)
     columns = {"scores": empty, "class_ids": empty.astype(np.int32), "labels": empty.astype(object)}
-    future = Future()
-    future.set_result([Detections(boxes_xyxy=empty.reshape(0, 4), size_hw=(1, 1), **columns) for _ in frames])
-    return future
+    return [Detections(boxes_xyxy=empty.reshape(0, 4), size_hw=(1, 1), **columns) for _ in frames]

@@ -7,7 +7,6 @@ from typing import Any
 import grpc
 import numpy as np
 from tritonclient.grpc import MAX_GRPC_MESSAGE_SIZE, service_pb2, service_pb2_grpc
-from tritonclient.utils import triton_to_np_dtype
 
 from boxcar import _errors as errors
 from boxcar._remote.address import Access, Url
@@ -34,6 +33,7 @@ _CHANNEL_OPTIONS = (
     ("grpc.keepalive_timeout_ms", 10_000),
 )
 _PARAMETER_FIELDS = {bool: "bool_param", int: "int64_param", float: "double_param", str: "string_param"}
+_DTYPES = {"FP32": np.dtype(np.float32), "INT32": np.dtype(np.int32), "UINT8": np.dtype(np.uint8)}
 _RAW_INPUT_TAG = service_pb2.ModelInferRequest.RAW_INPUT_CONTENTS_FIELD_NUMBER << 3 | 2
 
 
@@ -65,9 +65,9 @@ class GrpcLink:
     def infer(self, request: Request, pieces: list[bytes | memoryview], deadline: float) -> Outputs:
         message = _all_but_the_input(request)
         answer = self._call(self._infer_serialised, b"".join([message, *pieces]), deadline)
-        return {
-            output.name: np.ndarray(tuple(output.shape), triton_to_np_dtype(output.datatype), raw)
-            for output, raw in zip(answer.outputs, answer.raw_output_contents, strict=True)
+        return {  # protobuf slices a field in C, but iterates over it until an IndexError
+            output.name: np.ndarray(output.shape[:], _DTYPES[output.datatype], raw)
+            for output, raw in zip(answer.outputs[:], answer.raw_output_contents[:], strict=True)
         }
 
     def register(self, region: str, nbytes: int, cuda: CudaHandle | None, deadline: float) -> None:
@@ -92,13 +92,10 @@ class GrpcLink:
 
     def region_names(self, deadline: float, *, on_gpu: bool) -> list[str]:
         if on_gpu:
-            method, message = self._stub.CudaSharedMemoryStatus, service_pb2.CudaSharedMemoryStatusRequest()
-        else:
-            method, message = (
-                self._stub.SystemSharedMemoryStatus,
-                service_pb2.SystemSharedMemoryStatusRequest(),
-            )
-        return list(self._call(method, message, deadline).regions)
+            message = service_pb2.CudaSharedMemoryStatusRequest()
+            return list(self._call(self._stub.CudaSharedMemoryStatus, message, deadline).regions)
+        message = service_pb2.SystemSharedMemoryStatusRequest()
+        return list(self._call(self._stub.SystemSharedMemoryStatus, message, deadline).regions)
 
     def close(self) -> None:
         self._channel.close()

@@ -4,7 +4,7 @@ import contextlib
 import logging
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from boxcar._errors import BoxcarError, DeadlineExceededError, UnavailableError
 from boxcar._remote.link import Link
@@ -23,7 +23,7 @@ class RegionPool:
     """Regions of system memory, or of one GPU's.
 
     There are never more than there have been requests in flight at once, since one that is too
-    small is replaced. A region that is taken must then go through `lending`.
+    small is replaced. A region that is taken goes to `put_back` or to `was_forgotten`.
     """
 
     def __init__(self, link: Link, device_id: int | None = None) -> None:
@@ -37,36 +37,36 @@ class RegionPool:
 
     def take(self, nbytes: int, deadline: float) -> Region | None:
         """None if memory cannot be shared with this server."""
-        refused = time.monotonic() < self._refused_until
-        with contextlib.suppress(IndexError):
-            region = self._idle.pop()  # the last one used is still in the CPU's cache
-            if region.nbytes >= nbytes:
-                return region
-            if refused:
-                self._idle.append(region)
-            else:
-                self._unregister([region.name])
-        return None if refused else self._create(nbytes, deadline)
-
-    @contextlib.contextmanager
-    def lending(self, region: Region) -> Iterator[None]:
-        """Take the region back after the block. If the server has forgotten it, the block ends quietly."""
         try:
-            yield
-        except BaseException as error:
-            if not (isinstance(error, BoxcarError) and _UNKNOWN_REGION in str(error)):
-                self._put_back(region)
-                raise
-            # An old region is lost by a restart. A new one, by a proxy that sends each call elsewhere.
-            if region.is_new:
-                self._refuse(error)
-            self._unregister([region.name])
-        else:
-            self._put_back(region)
+            region = self._idle.pop()  # the last one used is still in the CPU's cache
+        except IndexError:
+            region = None
+        if region and region.nbytes >= nbytes:
+            return region
+        if time.monotonic() < self._refused_until:
+            self._idle.extend([region] if region else [])
+            return None
+        self._unregister([region.name] if region else [])
+        return self._create(nbytes, deadline)
+
+    def put_back(self, region: Region) -> None:
+        region.is_new = False
+        self._idle.append(region)
+
+    def was_forgotten(self, region: Region, error: BaseException) -> bool:
+        """After a failed request: drop the region if the server no longer knows it, else put it back."""
+        if _UNKNOWN_REGION not in str(error):
+            self.put_back(region)
+            return False
+        # An old region is lost by a restart. A new one, by a proxy that sends each call elsewhere.
+        if region.is_new:
+            self._refuse(error)
+        self._unregister([region.name])
+        return True
 
     def works(self, deadline: float) -> bool:
         if region := self.take(1, deadline):
-            self._put_back(region)
+            self.put_back(region)
         return region is not None
 
     def clear(self) -> None:
@@ -75,10 +75,6 @@ class RegionPool:
             while True:
                 regions.append(self._idle.pop())
         self._unregister(region.name for region in regions)
-
-    def _put_back(self, region: Region) -> None:
-        region.is_new = False
-        self._idle.append(region)
 
     def _refuse(self, reason: BaseException) -> None:
         """Create no region for a while."""

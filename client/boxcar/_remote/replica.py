@@ -52,9 +52,15 @@ class Replica:
         )
         while shared := self._take_region(payload, deadline):
             pool, region = shared
-            with pool.lending(region):
+            try:
                 region.fill(payload)
-                return self._link.infer(request(region.name), [], deadline)
+                outputs = self._link.infer(request(region.name), [], deadline)
+            except BaseException as error:
+                if not pool.was_forgotten(region, error):
+                    raise
+            else:
+                pool.put_back(region)
+                return outputs
         return self._link.infer(request(None), payload.pieces(), deadline)
 
     def close(self) -> None:
@@ -83,11 +89,8 @@ class Replica:
             return [system]
         frame = payload.frames[0]
         if self._transport == "cuda_shm":
-            return [
-                self._gpu_pool(
-                    frame.device_id if isinstance(frame, GpuFrame) else load_cupy().cuda.Device().id
-                )
-            ]
+            device_id = frame.device_id if isinstance(frame, GpuFrame) else load_cupy().cuda.Device().id
+            return [self._gpu_pool(device_id)]
         # A CUDA handle means something else on another machine, so first have proof that this is none.
         if isinstance(frame, GpuFrame) and system.works(deadline):
             return [self._gpu_pool(frame.device_id), system]

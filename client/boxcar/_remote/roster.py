@@ -3,6 +3,7 @@
 import itertools
 import logging
 import math
+import os
 import random
 import threading
 import time
@@ -38,23 +39,29 @@ class Roster:
         self._turns = itertools.count(random.randrange(1 << 16))  # short-lived clients spread too
         self._surveying = threading.Lock()
         self._next_survey = 0.0
+        self._connected_in: int | None = None
+
+    def is_inherited(self) -> bool:
+        """After a fork, the connections and the shared memory are still the parent's."""
+        return self._connected_in is not None and self._connected_in != os.getpid()
 
     def live(self) -> list[Live]:
         return [(replica, info) for replica in self._listed if (info := replica.info)]
 
     def next_live(self, deadline: float) -> Live:
         live = self.live() or self._survey_until_live(deadline)
-        if time.monotonic() > self._next_survey:
+        if time.monotonic() > self._next_survey and not self._surveying.locked():
             self._next_survey = time.monotonic() + SURVEY_EVERY_S
             threading.Thread(target=self._survey_quietly, name="boxcar-survey", daemon=True).start()
         return live[next(self._turns) % len(live)]
 
     def close(self) -> None:
-        for replica in list(self._replicas.values()):
+        for replica in [] if self.is_inherited() else list(self._replicas.values()):
             replica.close()
 
     def _survey_until_live(self, deadline: float) -> list[Live]:
         failures: list[BoxcarError] = []
+        self._connected_in = os.getpid()
         if self._surveying.acquire(timeout=time_left_s(deadline)):
             try:
                 failures = [] if self.live() else self._survey(deadline)

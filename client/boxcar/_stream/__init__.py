@@ -12,13 +12,13 @@ from boxcar._errors import InvalidInputError
 from boxcar._stream.queues import Frame
 from boxcar._stream.results import Result, SourceStats
 from boxcar._stream.sources import Sources, find_sources
-from boxcar._stream.workers import Submit, Workers
+from boxcar._stream.workers import Detect, Workers
 
 __all__ = ["Result", "SourceStats", "Sources", "Stream"]
 
 
 class Stream:
-    """One `Result` a frame, in order for each source. Use it with `for` or with `async for`.
+    """What `Client.stream` returns: a `Result` a frame, in order for each source, for `for` or `async for`.
 
     A source that cannot be read is logged and the others go on; `InvalidInputError` follows the last
     result. The threads end with the sources, on `close`, or when the stream is no longer referred to.
@@ -29,7 +29,7 @@ class Stream:
 
     def __init__(
         self,
-        submit: Submit,
+        detect: Detect,
         sources: Sources,
         *,
         batch_size: int,
@@ -46,12 +46,7 @@ class Stream:
         }
         self._ready: deque[tuple[Frame, Detections]] = deque()
         self._workers = Workers(
-            submit,
-            found,
-            stats,
-            batch_size=batch_size,
-            max_in_flight=max_in_flight,
-            outage_s=outage_s,
+            detect, found, stats, batch_size=batch_size, max_in_flight=max_in_flight, outage_s=outage_s
         )
         self._stop = weakref.finalize(self, self._workers.stop)
 

@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+import time
 from collections import deque
 from collections.abc import Hashable
 from concurrent.futures import Future
@@ -10,6 +11,9 @@ from typing import NamedTuple
 
 from boxcar._detections import Detections
 from boxcar._pictures import Picture
+
+YIELD_S = 1.0
+"""How long files give way after a live frame was dropped."""
 
 
 class Frame(NamedTuple):
@@ -37,8 +41,9 @@ class Stopped(Exception):
 class Queues:
     """Frames wait in one line for a sender; batches wait in the order taken for the consumer.
 
-    The line holds two batches of file frames and one frame of each live source. A batch counts
-    against `max_in_flight` until the consumer takes it, so a slow consumer holds everything back.
+    The line holds one frame of each live source, and two batches of file frames. While live frames are
+    being dropped it holds only one of those, so all files together get the share of one camera. A batch
+    counts against `max_in_flight` until the consumer takes it, so a slow consumer holds everything back.
     """
 
     def __init__(self, *, readers: int, batch_size: int, max_in_flight: int) -> None:
@@ -46,6 +51,7 @@ class Queues:
         self._readers, self._batch_size, self._max_in_flight = readers, batch_size, max_in_flight
         self._line: dict[Hashable, Frame] = {}
         self._file_frames = 0
+        self._yield_until = 0.0
         self._batches: deque[Batch] = deque()
         self._lock = threading.RLock()  # the garbage collector may call `stop` on a thread that holds it
         self._room, self._work = threading.Condition(self._lock), threading.Condition(self._lock)
@@ -54,14 +60,15 @@ class Queues:
     def put(self, frame: Frame) -> None:
         """Add a frame that must not be lost, waiting for room."""
         with self._lock:
-            self._room.wait_for(lambda: self._file_frames < 2 * self._batch_size or self.stopped.is_set())
+            self._room.wait_for(lambda: self._file_frames < self._file_room() or self.stopped.is_set())
             self._file_frames += 1
             self._add((frame.source, frame.number), frame)
 
     def put_newest(self, frame: Frame) -> bool:
         """Add a live frame. True if it took the place, and the turn, of an older one."""
         with self._lock:
-            replaced = frame.source in self._line
+            if replaced := frame.source in self._line:
+                self._yield_until = time.monotonic() + YIELD_S
             self._add(frame.source, frame)
             return replaced
 
@@ -114,6 +121,9 @@ class Queues:
         self._check_running()
         self._line[key] = frame
         self._wake_sender()
+
+    def _file_room(self) -> int:
+        return 1 if time.monotonic() < self._yield_until else 2 * self._batch_size
 
     def _check_running(self) -> None:
         if self.stopped.is_set():

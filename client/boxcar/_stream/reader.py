@@ -7,9 +7,8 @@ import time
 from collections.abc import Iterator
 from http.client import HTTPException
 
-import numpy as np
-
 from boxcar._errors import InvalidInputError
+from boxcar._frames import snapshot
 from boxcar._pictures import Picture
 from boxcar._stream.queues import Frame, Queues, Stopped
 from boxcar._stream.results import SourceStats
@@ -43,8 +42,8 @@ class Reader:
         if kind == "picture":
             self._put(_download(target) if isinstance(target, str) else target, 0.0)
         elif kind == "frames":
-            for frame in target:  # copied, since a camera's library may fill one buffer again and again
-                self._put(frame.copy() if isinstance(frame, np.ndarray) else frame, self._elapsed_s())
+            for frame in target:
+                self._put(snapshot(frame), self._elapsed_s())
         else:
             self._read_video()
 
@@ -85,21 +84,16 @@ class Reader:
             offset_s = None
             for time_s, pixels in video:
                 if offset_s is None:
-                    offset_s = (
-                        max(self._elapsed_s(), self._last_s + 1 / video.frame_rate)
-                        if self._stats.read
-                        else 0.0
-                    )
-                    stats.reconnects += self._stats.read > 0
+                    resumed_s = max(self._elapsed_s(), self._last_s + 1 / video.frame_rate)
+                    offset_s = resumed_s if stats.read else 0.0
+                    stats.reconnects += stats.read > 0
                     stats.state = "reading"
                 self._put(pixels, offset_s + time_s)
             if not stats.live and not self._stats.read:
                 raise InvalidInputError("the video has no frame that can be decoded")
             if not stats.live and video.incomplete:
                 of_total = f" of {video.total_frames}" if video.total_frames else ""
-                self._warn(
-                    f"the video is truncated or damaged; {self._stats.read}{of_total} frames could be read"
-                )
+                self._warn(f"the video is truncated or damaged; {stats.read}{of_total} frames could be read")
 
     def _may_come_up(self, error: Exception) -> bool:
         """A camera that is off is waited for. A wrong password, a wrong path or a file is not."""

@@ -109,7 +109,7 @@ def _expand(given: Any) -> Iterator[Source]:
 
 
 def _is_frame(item: object) -> bool:
-    return isinstance(item, bytes | Image.Image) or 0 < getattr(item, "ndim", 0) < 4
+    return isinstance(item, bytes | bytearray | Image.Image) or 0 < getattr(item, "ndim", 0) < 4
 
 
 def _from_text(text: str, listed_in: Path | None = None) -> list[Source]:

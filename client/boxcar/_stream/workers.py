@@ -1,11 +1,11 @@
 """The threads of a stream: readers that decode, and senders that wait for the server."""
 
 import contextlib
+import os
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future
 from functools import partial
 
 from boxcar._detections import Detections
@@ -16,7 +16,7 @@ from boxcar._stream.reader import Reader, log, pauses_s
 from boxcar._stream.results import SourceStats
 from boxcar._stream.sources import Source
 
-Submit = Callable[[list[Picture]], Future[list[Detections]]]
+Detect = Callable[[list[Picture]], list[Detections]]
 
 OPEN_VIDEOS = 8
 """Video files that are read at once. The rest wait their turn; live sources never do."""
@@ -28,7 +28,7 @@ class Workers:
 
     def __init__(
         self,
-        submit: Submit,
+        detect: Detect,
         sources: list[Source],
         stats: dict[str, SourceStats],
         *,
@@ -36,7 +36,8 @@ class Workers:
         max_in_flight: int,
         outage_s: float,
     ) -> None:
-        self._submit, self._stats, self._outage_s = submit, stats, outage_s
+        self._detect_batch, self._stats, self._outage_s = detect, stats, outage_s
+        self._pid = os.getpid()
         self._failures: dict[str, str] = {}
         self._crash: Exception | None = None
         self._warned_at = -outage_s
@@ -51,6 +52,8 @@ class Workers:
 
     def stop(self) -> None:
         """A thread that is stuck on a silent camera ends by itself at its time-out."""
+        if os.getpid() != self._pid:  # a fork has none of the threads, and may have their lock
+            return
         self.queues.stop()
         deadline = time.monotonic() + JOIN_S
         if threading.current_thread() not in self._threads:
@@ -110,7 +113,7 @@ class Workers:
         deadline, pauses = time.monotonic() + self._outage_s, pauses_s()
         while True:
             try:
-                return self._submit(pictures).result()
+                return self._detect_batch(pictures)
             except (UnavailableError, DeadlineExceededError) as error:
                 now = time.monotonic()
                 if now >= deadline or self.queues.stopped.wait(min(next(pauses), deadline - now)):
