@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from boxcar import Client, InvalidInputError
+from boxcar_build.importing.labels import label_columns
 from boxcar_server.families import FAMILIES, read_head
 from support import ROOT
 from support.graphs import detect, imported, said, write_fixed_head
@@ -37,6 +38,18 @@ def undecoded_grid():
     return rows
 
 
+def always_an_object(rows):
+    rows[:, 4] = 1
+    return rows
+
+
+def large_boxes():
+    """Each is wider than its centre is far from the left, as a right edge would be."""
+    rows = rows_of(*ONE_BOX)
+    rows[np.arange(len(rows)) != ROW, 2:4] = 62
+    return rows
+
+
 def softmax_scores():
     rows = rows_of(0, 0.8, 0, box_format="xyxy", scale=64)
     rows[:, 4] = 1 - rows[:, 5]
@@ -66,11 +79,19 @@ CASES = {
     "yolov8 with corners": ("yolov8", {"out": rows_of(*ONE_BOX, box_format="xyxy").T}, {}, {}),
     "yolov8 in 0..1": ("yolov8", {"out": rows_of(*ONE_BOX, scale=64).T}, {}, {}),
     "yolov8 transposed": ("yolov8", {"out": rows_of(*ONE_BOX)}, {"names": NAMES}, {}),
+    "yolov8 transposed, in 0..1": (
+        "yolov8",
+        {"out": rows_of(*ONE_BOX, scale=64)},
+        {},
+        {"family": "yolov8"},
+    ),
+    "yolov8 with large boxes": ("yolov8", {"out": large_boxes().T}, {}, {}),
     "pose": ("yolo-pose", {"out": rows_of(*ONE_BOX, 10, 20, 0.5, 30, 40, 0.25).T}, {}, {}),
     "final rows": ("yolov10", {"out": FINAL[ROW:]}, {"names": NAMES}, {}),
     "a class for each cell": ("yolov10", {"out": FINAL}, {"names": NAMES}, {}),
     "yolov5": ("yolov5", {"out": rows_of(0.8, 0, 1, 0, per_cell=3)}, {}, {}),
-    "yolov6": ("yolov5", {"out": rows_of(1, *ONE_BOX)}, {}, {"family": "yolov5"}),
+    "yolov6": ("yolov6", {"out": always_an_object(rows_of(1, *ONE_BOX))}, {}, {}),
+    "yolov6 1.0": ("yolov6", {"out": rows_of(1, *ONE_BOX)}, {}, {"family": "yolov6"}),
     "yolov4": ("yolov4", {"boxes": V4[:, None, :4], "confs": V4[:, 4:]}, {}, {}),
     "yolox": ("yolox", {"out": undecoded_grid()}, {}, {}),
     "yolox decoded": ("yolox", {"out": rows_of(0.8, 0, 1, 0)}, {}, {"family": "yolox"}),
@@ -94,6 +115,7 @@ CASES = {
     ),
     "decoded, y first": ("decoded", apart(rows_of(*ONE_BOX, box_format="yxyx")), {}, {}),
     "decoded, four classes": ("decoded", apart(rows_of(*ONE_BOX, 0), "z_boxes", "a"), {}, {}),
+    "decoded, four classes and no names": ("decoded", apart(rows_of(*ONE_BOX, 0), "1", "0"), {}, {}),
 }
 
 
@@ -153,6 +175,24 @@ def test_one_class_of_yolov5_is_not_taken_for_final_rows(tmp_path):
     assert imported(path).spec.family == "yolov5"
 
 
+def test_one_class_of_yolov6_is_not_scored_by_its_constant_objectness(tmp_path):
+    path = write_fixed_head(tmp_path / "one.onnx", {"out": always_an_object(rows_of(1, 0.8))})
+    (found,) = detect(imported(path), [FRAME])
+    assert found["scores"].tolist() == pytest.approx([0.8])
+    with pytest.raises(InvalidInputError, match="--family yolov6"):
+        imported(path, family="yolov5")
+
+
+def test_the_only_score_of_an_ssd_is_no_background(tmp_path):
+    rows = np.delete(offsets(), 4, axis=1)
+    rows[[0, 1, 3], 4] = -9
+    path = write_fixed_head(tmp_path / "one.onnx", apart(rows))
+    (found,) = detect(imported(path, **PRIORS), [FRAME])
+    assert found["scores"].tolist() == pytest.approx([0.8])
+    with pytest.raises(InvalidInputError, match="only score would be the background"):
+        imported(path, head={**PRIORS["head"], "background": 0})
+
+
 def test_yolov5_seg_has_masks(tmp_path):
     prototypes = np.stack([np.full((16, 16), 9), np.full((16, 16), -9)])
     outputs = {"out": rows_of(0.8, 0, 1, 0, 2, -1, per_cell=3), "protos": prototypes}
@@ -173,7 +213,7 @@ def test_only_rows_for_every_cell_are_suppressed(tmp_path):
 
 @pytest.mark.parametrize(
     ("case", "candidates"),
-    [("yolov6", ["yolov8", "yolov5", "yolox"]), ("rtdetr", ["detr", "rtdetr", "rfdetr"])],
+    [("yolov6 1.0", ["yolov8", "yolov5", "yolov6", "yolox"]), ("rtdetr", ["detr", "rtdetr", "rfdetr"])],
 )
 def test_an_ambiguous_head_lists_the_flags_that_settle_it(case, candidates, tmp_path):
     with pytest.raises(InvalidInputError) as error:
@@ -201,6 +241,7 @@ def test_a_wrong_family_is_refused(toy_model, family, message):
         ("ssd decoded", PRIORS, "decodes its own boxes"),
         ("pose", {"head": {"keypoints": 17}}, "is 17, but it has 2"),
         ("yolox", {"head": {"strides": [8, 16]}}, "gives 80 cells, and the model has 84"),
+        ("final rows", {"labels": ["a"]}, "finds class 1, but has only 1 labels"),
         ("yolov8", {"head": {"background": 3}}, "its scores are 0 to 2"),
     ],
 )
@@ -230,6 +271,14 @@ def test_given_keys_win_and_only_the_rest_is_assumed(tmp_path):
 )
 def test_each_score_column_gets_a_label(case, given, labels, tmp_path):
     assert import_case(case, tmp_path, labels=list(given)).spec.labels == labels
+
+
+@pytest.mark.parametrize(
+    ("columns", "background", "second"),
+    [(80, -1, "bicycle"), (81, 0, "person"), (91, 0, "person"), (92, 91, "person"), (80, 0, "class 1")],
+)
+def test_cocos_labels_are_assumed_only_for_its_number_of_classes(columns, background, second):
+    assert label_columns((), columns, background, [])[1] == second
 
 
 def test_too_few_labels_are_refused(toy_model):

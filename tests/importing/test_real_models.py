@@ -1,40 +1,26 @@
 """Files from other people's exporters, through real Triton at batch 8, with no flags."""
 
-import json
-
 import numpy as np
 import onnxruntime
 import pytest
 from PIL import Image
 
-from boxcar import Client
-from boxcar._evaluation import Dataset, evaluate
-from boxcar_build import build, serve
+from support.accuracy import assert_expected_accuracy, expected_accuracy, measure_accuracy
 from support.graphs import detect, imported
 
 FILES = ["yolov5n-fp16", "yolov4-tiny", "yolox_nano", "yolo26n-end2end", "yolo11n-pose", "yolov8n-qdq"]
 
 
-def gain_in_box_ap(file, data, repository, **spec_keys):
-    """Over the figure that came with the file, and the device that it was measured on."""
-    spec = build(data / "models" / file, repository, **spec_keys)
-    assert spec.networks["backbone"].batches
-    with serve(repository) as server, Client(server.grpc_url, timeout_s=600) as client:
-        box_ap = evaluate(client, Dataset(data / "coco" / "instances.json", data / "coco" / "images")).box_ap
-    print(f"{file} on {spec.device}: box AP {box_ap:.4f}")
-    return box_ap - json.loads((data / "models" / "expected.json").read_text())[file]["box_ap"], spec.device
-
-
 @pytest.mark.parametrize("name", FILES)
-def test_accuracy_is_that_of_the_model(name, data, tmp_path):
+def test_accuracy_is_that_of_the_model(name, data):
     keys = {"device": "cpu"} if name.endswith("qdq") else {}  # not every TensorRT builds this file
-    gain, device = gain_in_box_ap(f"{name}.onnx", data, tmp_path / "repository", **keys)
-    assert abs(gain) <= (0.003 if device == "cpu" else 0.007)
+    assert_expected_accuracy(f"{name}.onnx", data, on_a_gpu_within=0.007, **keys)
 
 
-def test_freed_of_its_baked_threshold_a_model_scores_higher(data, tmp_path):
-    gain, _ = gain_in_box_ap("yolo26n-nms.onnx", data, tmp_path / "repository")
-    assert gain > 0.03
+def test_freed_of_its_baked_threshold_a_model_scores_higher(data):
+    spec, accuracy = measure_accuracy("yolo26n-nms.onnx", data)
+    assert spec.networks["backbone"].batches
+    assert accuracy.box_ap > expected_accuracy("yolo26n-nms.onnx", data)["box_ap"] + 0.03
 
 
 def square_photo(data):
@@ -65,6 +51,11 @@ def test_keypoints_are_those_of_the_kept_row(data):
     kept = np.abs(rows[:, 4] - found["scores"][:, None]).argmin(axis=1)
     assert len(kept) > 1
     np.testing.assert_allclose(found["keypoints"], rows[kept, 5:].reshape(-1, 17, 3).clip(0, 640), atol=0.05)
+
+
+def test_a_tiny_input_does_not_turn_sizes_into_corners(data):
+    model = imported(data / "models" / "yolov8n.onnx", input={"height": 32, "width": 32})
+    assert model.spec.head.box_format == "cxcywh"
 
 
 def test_quantised_weights_stay_behind_their_nodes(data):

@@ -11,9 +11,12 @@ from boxcar._evaluation import Dataset, evaluate
 from boxcar_build import build, serve
 
 
-def assert_expected_accuracy(model_file, data, **spec_keys):
-    """Serve `data/models/MODEL_FILE` on real Triton, and compare its AP with `expected.json`."""
-    expected = json.loads((data / "models" / "expected.json").read_text())[model_file]
+def expected_accuracy(model_file, data):
+    return json.loads((data / "models" / "expected.json").read_text())[model_file]
+
+
+def measure_accuracy(model_file, data, **spec_keys):
+    """Serve `data/models/MODEL_FILE` on real Triton, and return its spec and its AP."""
     dataset = Dataset(data / "coco" / "instances.json", data / "coco" / "images")
     with tempfile.TemporaryDirectory() as folder:
         spec = build(data / "models" / model_file, Path(folder, "repository"), **spec_keys)
@@ -23,6 +26,13 @@ def assert_expected_accuracy(model_file, data, **spec_keys):
         ):
             accuracy = evaluate(client, dataset)
     print(model_file, spec.device, accuracy)
-    assert accuracy.box_ap == pytest.approx(expected["box_ap"], abs=0.003 if spec.device == "cpu" else 0.005)
+    return spec, accuracy
+
+
+def assert_expected_accuracy(model_file, data, *, on_a_gpu_within=0.005, **spec_keys):
+    expected = expected_accuracy(model_file, data)
+    spec, accuracy = measure_accuracy(model_file, data, **spec_keys)
+    within = 0.003 if spec.device == "cpu" else on_a_gpu_within
+    assert spec.networks["backbone"].batches
+    assert accuracy.box_ap == pytest.approx(expected["box_ap"], abs=within)
     assert accuracy.mask_ap == pytest.approx(expected.get("mask_ap"), abs=0.01)
-    return accuracy

@@ -46,22 +46,24 @@ def label_columns(
     if background >= columns:
         raise InvalidInputError(f"`head.background` is {background}, but its scores are 0 to {columns - 1}.")
     classes = columns - (background >= 0)
+    if not classes:
+        raise InvalidInputError("Its only score would be the background. Set `head.background` to -1.")
     labels = labels or _assumed_labels(columns, classes, notes)
     if len(labels) == columns:
         return labels
     if len(labels) == classes:
         return (*labels[:background], BACKGROUND, *labels[background:])
     raise InvalidInputError(
-        f"It scores {classes} classes, but there are {len(labels)} labels: {_preview(labels)}. "
-        "Give --labels a file with one for each class, or the right --family."
+        f"The model scores {classes} classes, but there are {len(labels)} labels: {_preview(labels)}. "
+        "Give --labels a file with one for each class."
     )
 
 
 def _assumed_labels(columns: int, classes: int, notes: list[Note]) -> tuple[str, ...]:
-    for labels in (COCO, COCO_BY_ID):
-        if len(labels) in (classes, columns):
-            notes.append(Note("assumed", f"COCO's labels, from their number: {_preview(labels)} (--labels)"))
-            return labels
+    if classes == len(COCO) or len(COCO_BY_ID) in (classes, columns):
+        labels = COCO if classes == len(COCO) else COCO_BY_ID
+        notes.append(Note("assumed", f"COCO's labels, from their number: {_preview(labels)} (--labels)"))
+        return labels
     notes.append(Note("assumed", "numbers for labels, since the file has none (--labels)"))
     return tuple(f"class {column}" for column in range(columns))
 

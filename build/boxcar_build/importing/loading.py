@@ -13,8 +13,8 @@ MAX_BYTES = 2_000_000_000  # what one protobuf message can hold, less a margin
 
 EXPORT = "Export it to ONNX with the tool that trained it, such as `yolo export model=best.pt format=onnx`"
 PYTORCH = (
-    f"a PyTorch checkpoint, which Boxcar does not unpickle. {EXPORT}. For a torchvision R-CNN, write a "
-    "boxcar.yaml with `source: torchvision:NAME` and this file as `weights`"
+    f"a PyTorch checkpoint, which Boxcar does not unpickle. {EXPORT}. For a torchvision R-CNN, build "
+    "torchvision:NAME with this file as --weights"
 )
 ENGINE = "a TensorRT engine, which cannot be edited. Give the ONNX file that it was built from"
 SIGNATURES = {

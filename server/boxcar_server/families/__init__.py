@@ -16,6 +16,7 @@ from boxcar_server.families import (
     yolo_pose,
     yolov4,
     yolov5,
+    yolov6,
     yolov8,
     yolov10,
     yolox,
@@ -24,18 +25,15 @@ from boxcar_server.families.family import Family
 from boxcar_server.ops.head import Head
 from boxcar_server.spec import BACKBONE, Spec
 
-FAMILIES = {
-    module.FAMILY.name: module.FAMILY
-    for module in (yolov8, yolo_pose, yolov10, yolov5, yolov4, yolox, ssd, detr, rtdetr, rfdetr, decoded)
-}
+_MODULES = yolov8, yolo_pose, yolov10, yolov5, yolov6, yolov4, yolox, ssd, detr, rtdetr, rfdetr, decoded
+FAMILIES: dict[str, Family] = {module.FAMILY.name: module.FAMILY for module in _MODULES}
 
 
 def family_named(name: str | None) -> Family:
     if name not in FAMILIES:
         known = "".join(f"\n  {family}" for family in FAMILIES.values())
         raise InvalidInputError(f"There is no family {name!r}. The families of ONNX files are:{known}")
-    found: Family = FAMILIES[name]
-    return found
+    return FAMILIES[name]
 
 
 def read_head(outputs: Mapping[str, Array], spec: Spec) -> Head:

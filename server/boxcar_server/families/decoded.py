@@ -16,14 +16,14 @@ def match(sample: Sample) -> Match | None:
     boxes, scores = sample.outputs[roles["boxes"]], sample.outputs[roles["scores"]]
     if are_offsets(boxes) or not are_scores(scores, sample):
         return None
-    like_yolov4 = boxes.shape[2:] == (1, 4) and box_layout(boxes)["normalized"]
+    like_yolov4 = boxes.shape[2:] == (1, 4) and box_layout(boxes, sample)["normalized"]
     return describe(sample, roles, likely=not like_yolov4 and not sum_to_one(scores))
 
 
 def describe(sample: Sample, roles: Mapping[str, str], *, likely: bool = True) -> Match:
     """For outputs whose roles are known, as those of a graph that was cut before its NMS are."""
     boxes = sample.outputs[roles["boxes"]]
-    layout = box_layout(boxes[:, :, 0] if boxes.ndim == 4 else boxes)
+    layout = box_layout(boxes[:, :, 0] if boxes.ndim == 4 else boxes, sample)
     resize = "stretch" if layout["normalized"] else "letterbox"
     return Match(roles, sample.outputs[roles["scores"]].shape[2], likely, layout, {"resize": resize})
 

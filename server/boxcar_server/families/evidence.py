@@ -41,11 +41,18 @@ def grid_strides(rows: int, sample: Sample, *, per_cell: int = 1) -> tuple[int, 
     return None
 
 
-def box_layout(boxes: Array) -> dict[str, Any]:
+def are_on_grids(rows: int, sample: Sample) -> bool:
+    return any(grid_strides(rows, sample, per_cell=anchors) for anchors in (1, 3))
+
+
+def box_layout(boxes: Array, sample: Sample) -> dict[str, Any]:
     """The `box_format` and `normalized` of decoded boxes, (..., 4), that cover the canvas cell by cell."""
     boxes = boxes.reshape(-1, 4)
     normalized = bool(np.median(np.abs(boxes)) < 1.5)
-    if np.mean((boxes[:, 2:] >= boxes[:, :2]).all(axis=1)) < 0.75:
+    ordered = np.mean((boxes[:, 2:] >= boxes[:, :2]).all(axis=1)) >= 0.75
+    # So are the centres and sizes of boxes as large as the canvas, but a grid's corners average its middle.
+    side = 1 if normalized else (sample.height + sample.width) / 2
+    if not ordered or (are_on_grids(len(boxes), sample) and boxes.mean() > 0.62 * side):
         return {"box_format": "cxcywh", "normalized": normalized}
     # Cells come row by row, so x jumps back at the end of each row, and y only at the end of a grid.
     centres = boxes[:, :2] + boxes[:, 2:]
@@ -58,7 +65,8 @@ def boxes_and_scores(sample: Sample) -> dict[str, str] | None:
     outputs = sample.outputs
     boxes = [name for name in sample.of_rank(3) + sample.of_rank(4) if outputs[name].shape[-1] == 4]
     if len(boxes) > 1:  # as with four classes
-        boxes = [name for name in boxes if re.search("box|dets|loc", name, re.IGNORECASE)]
+        named = [name for name in boxes if re.search("box|dets|loc", name, re.IGNORECASE)]
+        boxes = named or [name for name in boxes if outputs[name].ndim == 4 or np.median(outputs[name]) > 1.5]
     if len(boxes) != 1:
         return None
     rows = outputs[boxes[0]].shape[1]

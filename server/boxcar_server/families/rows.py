@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from boxcar_server.arrays import Array
+from boxcar_server.families.evidence import are_scores
 from boxcar_server.families.family import Sample
 from boxcar_server.spec import Spec
 
@@ -25,6 +26,12 @@ def find_rows(sample: Sample, *, transposed: bool = False) -> Rows | None:
         roles["prototypes"] = maps[0]
         values = values[:, : -sample.outputs[maps[0]].shape[1]]
     return Rows(roles, values) if values.shape[1] > 4 else None
+
+
+def find_rows_with_objectness(sample: Sample) -> Rows | None:
+    """Rows of a box, its objectness and one or more class scores."""
+    rows = find_rows(sample)
+    return rows if rows and rows.values.shape[1] > 5 and are_scores(rows.values[:, 4:], sample) else None
 
 
 def trailing_columns(rows: Array, outputs: Mapping[str, Array], spec: Spec) -> dict[str, Array]:

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
@@ -31,8 +30,9 @@ def match(sample: Sample) -> Match | None:
     if roles is None or sample.outputs[roles["boxes"]].ndim != 3:
         return None
     boxes, scores = sample.outputs[roles["boxes"]], sample.outputs[roles["scores"]]
-    head: dict[str, Any] = {"background": 0, "activation": "none" if are_probabilities(scores) else "softmax"}
-    columns, layout = scores.shape[2], box_layout(boxes)
+    columns, layout = scores.shape[2], box_layout(boxes, sample)
+    background, activation = (0, "softmax") if columns > 1 else (-1, "sigmoid")
+    head = {"background": background, "activation": "none" if are_probabilities(scores) else activation}
     if are_offsets(boxes) or (sample.head.priors and layout["box_format"] == "cxcywh"):
         fault = None if sample.head.priors else NEEDS_PRIORS
         return Match(roles, columns, head={**head, "variances": VARIANCES}, fault=fault)

@@ -16,7 +16,7 @@ def match(sample: Sample) -> Match | None:
     points, spare = divmod(columns.shape[1] - classes, 3)
     if not classes or spare or not are_probabilities(columns[:, classes + 2 :: 3]):
         return None
-    return Match(rows.roles, classes, head={**box_layout(rows.values[:, :4]), "keypoints": points})
+    return Match(rows.roles, classes, head={**box_layout(rows.values[:, :4], sample), "keypoints": points})
 
 
 FAMILY = Family("yolo-pose", "YOLOv8, 11 and 26 pose", match, yolov8.read)

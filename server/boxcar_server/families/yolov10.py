@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from boxcar_server.arrays import Array
-from boxcar_server.families.evidence import are_probabilities, box_layout, grid_strides
+from boxcar_server.families.evidence import are_on_grids, are_probabilities, box_layout
 from boxcar_server.families.family import Family, Match, Sample
 from boxcar_server.families.rows import find_rows, trailing_columns
 from boxcar_server.ops.head import Head
@@ -23,15 +23,16 @@ def match(sample: Sample) -> Match | None:
         return None
     if points and not are_probabilities(rows.values[:, 8::3]):
         return None
-    layout = box_layout(rows.values[:, :4])
+    layout, fault = box_layout(rows.values[:, :4], sample), None
+    if sample.classes and class_ids.max() >= sample.classes:
+        fault = f"It finds class {class_ids.max():.0f}, but has only {sample.classes} labels. Give --labels."
     # DeepStream-Yolo exports the same columns for every cell of the grids, still to be suppressed.
-    on_grids = any(grid_strides(len(scores), sample, per_cell=anchors) for anchors in (1, 3))
-    dense = on_grids and bool(np.any(np.diff(scores) > 0))
+    dense = are_on_grids(len(scores), sample) and bool(np.any(np.diff(scores) > 0))
     head: dict[str, Any] = {**layout, "box_format": "xyxy", "suppress": dense, "keypoints": points or None}
     if sample.metadata.get("head") == "RTDETRDecoder":
-        return Match(rows.roles, None, head={**head, "box_format": "cxcywh"}, input={"resize": "stretch"})
+        return Match(rows.roles, None, True, {**head, "box_format": "cxcywh"}, {"resize": "stretch"}, fault)
     likely = sample.metadata.get("end2end") == "True" or layout["box_format"] != "cxcywh"
-    return Match(rows.roles, None, likely, head)
+    return Match(rows.roles, None, likely, head, fault=fault)
 
 
 def read(outputs: Mapping[str, Array], spec: Spec) -> Head:

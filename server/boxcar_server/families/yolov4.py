@@ -13,7 +13,7 @@ def match(sample: Sample) -> Match | None:
     boxes, scores = sample.outputs[roles["boxes"]], sample.outputs[roles["scores"]]
     if boxes.shape[2:] != (1, 4) or not are_scores(scores, sample):
         return None
-    layout = box_layout(boxes)
+    layout = box_layout(boxes, sample)
     return Match(roles, scores.shape[2], likely=layout["normalized"], head=layout)
 
 

@@ -3,18 +3,18 @@
 from collections.abc import Mapping
 
 from boxcar_server.arrays import Array
-from boxcar_server.families.evidence import are_scores, box_layout, grid_strides
+from boxcar_server.families.evidence import box_layout, grid_strides
 from boxcar_server.families.family import Family, Match, Sample
-from boxcar_server.families.rows import find_rows, trailing_columns
+from boxcar_server.families.rows import find_rows_with_objectness, trailing_columns
 from boxcar_server.ops.head import Head
 from boxcar_server.spec import Spec
 
 
 def match(sample: Sample) -> Match | None:
-    rows = find_rows(sample)
-    if rows is None or rows.values.shape[1] < 6 or not are_scores(rows.values[:, 4:], sample):
+    rows = find_rows_with_objectness(sample)
+    if rows is None or (rows.values[:, 4] == 1).all():  # with one class, every box would score 1
         return None
-    layout = box_layout(rows.values[:, :4])
+    layout = box_layout(rows.values[:, :4], sample)
     three_anchors = grid_strides(len(rows.values), sample, per_cell=3) is not None
     likely = three_anchors and layout["box_format"] == "cxcywh"
     return Match(rows.roles, rows.values.shape[1] - 5, likely, head=layout)
@@ -28,4 +28,4 @@ def read(outputs: Mapping[str, Array], spec: Spec) -> Head:
     return Head(boxes=rows[..., :4], objectness=rows[..., 4:5], scores=rows[..., 5 : 5 + classes], **extras)
 
 
-FAMILY = Family("yolov5", "YOLOv5, v6 and v7, and their -seg", match, read)
+FAMILY = Family("yolov5", "YOLOv5 and v7, and their -seg", match, read)

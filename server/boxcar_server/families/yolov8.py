@@ -11,14 +11,22 @@ from boxcar_server.spec import Spec
 
 
 def match(sample: Sample) -> Match | None:
-    for transposed in (True, False):  # the second is the work of re-exporters
-        rows = find_rows(sample, transposed=transposed)
-        if rows and are_scores(rows.values[:, 4:], sample):
-            count, classes = len(rows.values), rows.values.shape[1] - 4
-            on_grids = grid_strides(count, sample) is not None
-            likely = (on_grids or count > classes) if transposed else (on_grids and classes == sample.classes)
-            return Match(rows.roles, classes, likely, head=box_layout(rows.values[:, :4]))
-    return None
+    """Re-exporters write [B, A, columns]. With boxes in 0..1 it fits both ways, and classes are the fewer."""
+    found = [each for transposed in (True, False) if (each := _match(sample, transposed))]
+    return min(found, key=lambda each: (not each.likely, each.columns), default=None)
+
+
+def _match(sample: Sample, transposed: bool) -> Match | None:
+    rows = find_rows(sample, transposed=transposed)
+    if rows is None or not are_scores(rows.values[:, 4:], sample):
+        return None
+    _, first, second = sample.outputs[rows.roles["rows"]].shape
+    if first == second and not transposed:  # `read` could not tell
+        return None
+    count, classes = len(rows.values), rows.values.shape[1] - 4
+    on_grids = grid_strides(count, sample) is not None
+    likely = (on_grids or count > classes) if transposed else (on_grids and classes == sample.classes)
+    return Match(rows.roles, classes, likely, head=box_layout(rows.values[:, :4], sample))
 
 
 def read(outputs: Mapping[str, Array], spec: Spec) -> Head:

@@ -8,16 +8,16 @@ import numpy as np
 
 from boxcar._errors import InvalidInputError
 from boxcar_server.arrays import Array
-from boxcar_server.families.evidence import are_scores, grid_strides
+from boxcar_server.families.evidence import grid_strides
 from boxcar_server.families.family import Family, Match, Sample
-from boxcar_server.families.rows import find_rows
+from boxcar_server.families.rows import find_rows_with_objectness
 from boxcar_server.ops.head import Head
 from boxcar_server.spec import Input, Spec
 
 
 def match(sample: Sample) -> Match | None:
-    rows = find_rows(sample)
-    if rows is None or rows.values.shape[1] < 6 or not are_scores(rows.values[:, 4:], sample):
+    rows = find_rows_with_objectness(sample)
+    if rows is None:
         return None
     strides = sample.head.strides or grid_strides(len(rows.values), sample)
     if strides is None or "prototypes" in rows.roles:

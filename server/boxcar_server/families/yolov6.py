@@ -1,0 +1,26 @@
+"""[B, A, 5 + classes]: YOLOv5's columns, one row a cell. From release 2.0 on, the objectness is always 1."""
+
+from collections.abc import Mapping
+
+from boxcar_server.arrays import Array
+from boxcar_server.families.evidence import box_layout
+from boxcar_server.families.family import Family, Match, Sample
+from boxcar_server.families.rows import find_rows_with_objectness
+from boxcar_server.ops.head import Head
+from boxcar_server.spec import Spec
+
+
+def match(sample: Sample) -> Match | None:
+    rows = find_rows_with_objectness(sample)
+    if rows is None or "prototypes" in rows.roles:
+        return None
+    likely = bool((rows.values[:, 4] == 1).all())
+    return Match(rows.roles, rows.values.shape[1] - 5, likely, head=box_layout(rows.values[:, :4], sample))
+
+
+def read(outputs: Mapping[str, Array], spec: Spec) -> Head:
+    rows = outputs["rows"]
+    return Head(boxes=rows[..., :4], objectness=rows[..., 4:5], scores=rows[..., 5:])
+
+
+FAMILY = Family("yolov6", "YOLOv6", match, read)
