@@ -24,13 +24,20 @@ class Request:
 
 def read_request(model: Any, spec_keys: Mapping[str, Any]) -> Request:
     keys = {key: os.fspath(value) if isinstance(value, Path) else value for key, value in spec_keys.items()}
+    if isinstance(keys.get("weights"), str):
+        keys["weights"] = _anchored(keys["weights"])
     if not isinstance(model, str | os.PathLike):
         return Request(parse_spec(keys), module=model)
     path = Path(model).expanduser()
     if path.suffix.lower() in (".yaml", ".yml"):
         return _from_spec_file(path, keys)
-    source = os.path.abspath(path) if path.exists() else os.fspath(model)  # noqa: PTH100 (keeps links)
-    return Request(parse_spec({**keys, "source": source}))
+    return Request(parse_spec({**keys, "source": _anchored(os.fspath(model))}))
+
+
+def _anchored(name: str) -> str:
+    """A file's whole path, as the stored spec is read from another folder. Other names stay as they are."""
+    path = Path(name).expanduser()
+    return os.path.abspath(path) if path.exists() else name  # noqa: PTH100 (keeps links)
 
 
 def _from_spec_file(path: Path, keys: Mapping[str, Any]) -> Request:

@@ -54,7 +54,7 @@ def command(
     keys = _given(
         name=name,
         family=family,
-        weights=weights and (str(Path(weights).absolute()) if Path(weights).is_file() else weights),
+        weights=weights,
         labels=labels,
         input=_given(
             **_height_and_width(size),
@@ -72,7 +72,8 @@ def command(
         outputs=outputs or None,
     )
     spec = build(model, out, **keys)
-    typer.echo(f"built {spec.name}; its spec is {out / spec.name / 'boxcar.yaml'}")
+    canvas = f"{spec.input.height} high and {spec.input.width} wide"
+    typer.echo(f"built {spec.name}, {canvas}; its spec is {out / spec.name / 'boxcar.yaml'}")
 
 
 def _given(**keys: Any) -> dict[str, Any]:

@@ -42,7 +42,7 @@ def parse_spec(keys: Mapping[str, Any], *, place: Callable[[KeyPath], str] | Non
     """Check a spec's keys, from a file or a caller. `labels` may be the path of a file of labels."""
     labels = keys.get("labels")
     if isinstance(labels, str | Path):
-        keys = {**keys, "labels": read_labels(Path(labels))}
+        keys = {**keys, "labels": read_labels(Path(labels).expanduser())}
     elif isinstance(labels, dict):
         keys = {**keys, "labels": labels_from(labels, place(("labels",)) if place else "`labels`")}
     try:
@@ -71,13 +71,15 @@ class _Dumper(yaml.SafeDumper):
 def _resolve(value: str, folder: Path) -> str:
     """Leaves alone what is no path: `hf://...`, `torchvision:NAME`, the name of a model or of weights."""
     path = folder / Path(value).expanduser()
-    return str(path) if ":" not in value and path.suffix and value else value
+    return str(path) if value and path.suffix and not value.startswith(("hf://", "torchvision:")) else value
 
 
 def _explain(fault: ErrorDetails) -> str:
     name = ".".join(str(key) for key in fault["loc"])
     if fault["type"] == "missing":
         return f"`{name}` is missing."
+    if fault["type"] == "string_pattern_mismatch":
+        return f"`{name}` cannot be {fault['input']!r:.80}: use up to 100 ASCII letters, digits, _, . and -."
     if fault["type"] != "extra_forbidden":
         expected = fault["msg"].replace("Input should", "it should").replace("valid tuple", "list")
         return f"`{name}` cannot be {fault['input']!r:.80}: {expected.split(' or instance of')[0]}."

@@ -7,6 +7,7 @@ import pytest
 
 from boxcar import BoxcarError
 from boxcar_build import backends, build, hardware
+from boxcar_build.request import read_request
 from boxcar_server import tensorrt_api
 from boxcar_server.spec import Spec
 from boxcar_server.spec_file import read_spec
@@ -92,6 +93,13 @@ def test_keys_merge_deeply_over_those_of_a_spec_file(toy_model, tmp_path):
     file.write_text(f"source: {toy_model}\nlimits: {{max_batch: 2, max_detections: 5}}\n")
     limits = build(file, tmp_path / "out", device="cpu", limits={"max_batch": 4}).limits
     assert (limits.max_batch, limits.max_detections) == (4, 5)
+
+
+def test_weights_are_recorded_by_their_whole_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine.pth").touch()
+    for given, recorded in (("mine.pth", str(tmp_path / "mine.pth")), ("COCO_V1", "COCO_V1")):
+        assert read_request("torchvision:any", {"weights": given}).asked.weights == recorded
 
 
 def test_a_typo_in_a_spec_names_the_key_and_the_line(toy_model, tmp_path):

@@ -46,8 +46,8 @@ def test_a_file_from_windows_reads_the_same(saved, encoding):
 
 def test_paths_start_at_the_file(saved, tmp_path):
     saved("a\nb\n", "names")
-    spec = read_spec(saved("source: models/a.onnx\nweights: best.pt\nlabels: names"))
-    assert (spec.source, spec.weights) == (str(tmp_path / "models/a.onnx"), str(tmp_path / "best.pt"))
+    spec = read_spec(saved("source: run-10:30/a.onnx\nweights: best.pt\nlabels: names"))
+    assert (spec.source, spec.weights) == (str(tmp_path / "run-10:30/a.onnx"), str(tmp_path / "best.pt"))
     assert spec.labels == ("a", "b")
 
 
@@ -67,6 +67,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}, *a{i}, 
         ("limits: {zzz: 2}", r"The keys here are max_batch, "),
         ("head:\n  priors:\n    - {rows: 1, columns: 1, sizes: [2], strid: 1}", r"line 3: .*mean `stride`"),
         ("head:\n  priors:\n    - {rows: 1, sizes: [2]}", r"line 3: `head.priors.0.columns` is missing"),
+        ("name: café", r"line 1: `name` cannot be 'café': use up to 100 ASCII letters"),
         ("\nprecision: fp64", r"line 2: `precision` cannot be 'fp64'.*'fp16'"),
         ("defaults:\n  iou_threshold: .nan", r"line 2: `defaults.iou_threshold`"),
         ("input: {mean: [1, 2]}", r"line 1: `input.mean.2` is missing"),
@@ -102,11 +103,17 @@ def test_a_callers_keys_get_the_same_help():
         ("data.yaml", "path: ../data\nnc: 2\nnames: [no, hot dog]"),
         ("DATA.YML", "names:\n  1: hot dog\n  0: no\ndownload: |\n  import os"),
         ("config.json", '{"id2label": {"1": "hot dog", "0": "no"}, "label2id": {"no": 0}}'),
-        ("list.json", '["no", "hot dog"]'),
+        ("list.json", '\ufeff[\n\t"no",\n\t"hot dog"\n]'),
+        ("numbered.txt", "0: no\n1  hot dog\n"),
+        ("pasted.yaml", "names: [' no', hot\u00a0dog]"),
     ],
 )
 def test_labels_come_from_the_files_that_people_have(saved, name, content):
     assert read_labels(saved(content, name)) == ("no", "hot dog")
+
+
+def test_numbers_that_are_not_the_ids_stay_in_their_labels(saved):
+    assert read_labels(saved("0 stars\n5 stars\n", "labels.txt")) == ("0 stars", "5 stars")
 
 
 @pytest.mark.parametrize(
@@ -114,6 +121,9 @@ def test_labels_come_from_the_files_that_people_have(saved, name, content):
     [
         ("a.txt", "\n", "no labels"),
         ("a.yaml", "nc: 2", "no labels"),
+        ("a.yaml", "names:\n  0: a\n  1:\n", "no name for class 1"),
+        ("a.json", '{"id2label": {"0": null}}', "no labels"),
+        ("a.json", '["a",', "not valid JSON.*line 1"),
         ("a.txt", "a".encode("utf-16"), "UTF-8"),
     ],
 )
