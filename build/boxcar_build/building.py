@@ -42,7 +42,7 @@ def build(model: "str | os.PathLike[str] | Module", out: str | os.PathLike[str],
     repository = Path(out).expanduser()
     check_folders(repository, spec.name, folder_names(spec))  # before the engines, which take long
     files = _network_files(spec, graphs)
-    publish(repository, spec.name, partial(write_detector, spec=spec, network_files=files))
+    publish(repository, spec.name, partial(write_detector, spec=spec, network_files=files, former=repository))
     return spec
 
 

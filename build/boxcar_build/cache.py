@@ -49,10 +49,10 @@ def load(key: str) -> bytes | None:
     """The entry, unless it is absent or fails its checksum."""
     path = _entries() / key
     try:
-        stored = path.read_bytes()
+        with path.open("rb", buffering=0) as file:
+            checksum, content = file.read(_CHECKSUM_BYTES), file.read()
     except OSError:
         return None
-    checksum, content = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
     if hashlib.sha256(content).digest() != checksum:
         log.warning("the cache entry %s is damaged, and will be made again", path)
         return None

@@ -1,5 +1,7 @@
 """The folders that a detector has in a model repository."""
 
+import contextlib
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,6 +19,7 @@ from boxcar_server.spec_file import read_spec, write_spec
 CONFIG_FILE = "config.pbtxt"
 VERSION = "1"
 
+_BLOCK_BYTES = 1 << 16
 _HEADER = "# Written by `boxcar build` for the detector {name}. Edit its boxcar.yaml, not this file.\n"
 _OWNER = re.compile(rb"# Written by `boxcar build` for the detector (\S+)\. ")
 _MODEL_PY = "from boxcar_server.model import TritonPythonModel  # noqa: F401\n"
@@ -26,8 +29,8 @@ def folder_names(spec: Spec) -> list[str]:
     return [model.name for model in public_models(spec)] + [step_name(spec, step) for step in steps_of(spec)]
 
 
-def write_detector(repository: Path, spec: Spec, network_files: Mapping[str, bytes]) -> None:
-    """Write all of a detector's folders. None of them may exist yet."""
+def write_detector(repository: Path, spec: Spec, network_files: Mapping[str, bytes], former: Path) -> None:
+    """Write all of a detector's folders, none of which may exist yet, to replace those in `former`."""
     for model in public_models(spec):
         _write_model(repository, spec, ensemble_config(spec, model))
     for step in steps_of(spec):
@@ -36,7 +39,7 @@ def write_detector(repository: Path, spec: Spec, network_files: Mapping[str, byt
             (version / "model.py").write_text(_MODEL_PY)
             write_spec(spec, version / SPEC_FILE)
     for name, content in network_files.items():
-        (network_folder(repository, spec) / name).write_bytes(content)
+        _link_or_write(network_folder(repository, spec) / name, content, network_folder(former, spec) / name)
     if "deepstream" in spec.outputs:
         for name, text in deepstream_files(spec).items():
             (repository / drop_in(spec, "deepstream").name / name).write_text(text, encoding="utf-8")
@@ -67,6 +70,21 @@ def versions_of(folder: Path) -> list[Path]:
 def detectors_in(repository: Path) -> list[Spec]:
     files = sorted(repository.glob(f"*/{SPEC_FILE}"))
     return [read_spec(file) for file in files if owner_of(file.parent) == file.parent.name]
+
+
+def _link_or_write(path: Path, content: bytes, former: Path) -> None:
+    """Writing a large graph to disk again would take most of an unchanged build's time."""
+    with contextlib.suppress(OSError):
+        if _holds(former, content):
+            os.link(former.resolve(), path)
+    if not path.exists():
+        path.write_bytes(content)
+
+
+def _holds(path: Path, content: bytes) -> bool:
+    with path.open("rb") as file:
+        starts = range(0, len(content) + 1, _BLOCK_BYTES)
+        return all(file.read(_BLOCK_BYTES) == content[start : start + _BLOCK_BYTES] for start in starts)
 
 
 def _write_model(repository: Path, spec: Spec, config: ModelConfig) -> Path:

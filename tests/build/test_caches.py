@@ -23,6 +23,18 @@ def test_a_second_build_loads_no_importer_and_gives_the_same_files(toy_model, tm
     assert contents(tmp_path / "warm") == contents(tmp_path / "cold")
 
 
+def test_a_rebuild_writes_a_graph_again_only_if_it_differs(toy_model, tmp_path):
+    graph = tmp_path / "out" / "detector_backbone" / "1" / "backbone.onnx"
+    build(toy_model, tmp_path / "out", device="cpu")
+    whole, inode = graph.read_bytes(), graph.stat().st_ino
+    build(toy_model, tmp_path / "out", device="cpu")
+    assert graph.stat().st_ino == inode
+    for damaged in (whole[:-1], whole + b"x", whole[:-1] + b"\xa5"):
+        graph.write_bytes(damaged)
+        build(toy_model, tmp_path / "out", device="cpu")
+        assert graph.read_bytes() == whole
+
+
 @pytest.mark.parametrize("external", [False, True])
 def test_changed_weights_are_never_served_from_the_cache(toy_model, tmp_path, external):
     source, graph = tmp_path / "toy.onnx", "detector_backbone/1/backbone.onnx"
