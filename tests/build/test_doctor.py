@@ -129,12 +129,23 @@ def test_a_plan_of_another_tensorrt_is_given_with_both_versions(theirs, monkeypa
     (theirs / "backbone" / "1" / "model.plan").write_bytes(b"ftrt" + bytes([*[0] * 20, 8, 6, 1, 6]))
     monkeypatch.setattr(networks, "installed_tensorrt", lambda: "8.6.1.2")
     assert "built with TensorRT 8.6.1.6, and this machine has 8.6.1.2" in said(theirs)
+    for spelling in ("8.6.1.6", "8.6.1", "8.6.1.post1"):
+        monkeypatch.setattr(networks, "installed_tensorrt", spelling.strip)
+        assert not said(theirs)
+
+
+def test_a_plan_named_for_a_compute_capability_is_found(theirs):
+    named = 'tensorrt_plan" cc_model_filenames { key: "9.0" value: "h100.plan" }'
+    edit(theirs / "backbone" / "config.pbtxt", 'onnxruntime_onnx"', named)
+    (theirs / "backbone" / "1" / "h100.plan").write_bytes(b"ptrt")
+    assert "missing" not in said(theirs)
 
 
 @pytest.mark.parametrize("keys", [{"topology": "fused", "device": "cpu"}, {"backend": "tensorrt_plan"}])
 def test_a_built_repository_is_sound_until_it_is_edited(toy_model, tmp_path, keys):
     build(toy_model, tmp_path, outputs=["batched-nms", "efficient-nms", "deepstream"], **keys)
     assert not said(tmp_path)
+    assert ("execution-policy=BLOCKING" in said(tmp_path, "note")) == ("backend" in keys)
     edit(tmp_path / "detector" / "boxcar.yaml", "score_threshold: 0.25", "score_threshold: 0.5")
     assert "boxcar.yaml has changed in defaults" in said(tmp_path, "warning")
     for config in tmp_path.glob("*/config.pbtxt"):

@@ -11,7 +11,7 @@ from boxcar_build.doctor.network_files import read_onnx
 from boxcar_build.doctor.networks import check_batch
 from boxcar_build.plans import plan_obstacle
 from boxcar_build.repository import network_folder, owner_of
-from boxcar_build.step_configs import cuda_pool_bytes
+from boxcar_build.step_configs import THREAD_AN_INSTANCE, cuda_pool_bytes
 from boxcar_server.layout import SPEC_FILE
 from boxcar_server.spec import Spec
 from boxcar_server.spec_file import read_spec
@@ -27,7 +27,7 @@ def check_built_model(model: Model) -> Iterator[Finding]:
         spec = read_spec(spec_file)
         yield from _against_spec(model, spec, rebuild)
         if model.name == spec.name:
-            yield from _pool(spec)
+            yield from _flags(spec)
         if model.version == network_folder(model.folder.parent, spec):
             yield from (finding for name in spec.networks for finding in _network(model, spec, name))
     except (BoxcarError, OSError) as error:
@@ -54,7 +54,11 @@ def _against_spec(model: Model, spec: Spec, rebuild: str) -> Iterator[Finding]:
         yield Finding("error", model.name, "its model.py is missing", rebuild)
 
 
-def _pool(spec: Spec) -> Iterator[Finding]:
+def _flags(spec: Spec) -> Iterator[Finding]:
+    if spec.backend == "tensorrt_plan":
+        text = "by default its plan's instances share a thread, and a request can then stay queued for 0.5 s"
+        cure = f"boxcar serve prevents it. If you start Triton yourself, pass {THREAD_AN_INSTANCE}"
+        yield Finding("note", spec.name, text, cure)
     needed = cuda_pool_bytes(spec)
     if needed > DEFAULT_POOL_BYTES:
         flags = " ".join(f"--cuda-memory-pool-byte-size={gpu}:{needed}" for gpu in spec.serving.gpus)

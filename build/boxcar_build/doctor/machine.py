@@ -83,8 +83,8 @@ def _tensorrt() -> Finding:
         return Finding("error", "TensorRT", f"it does not load: {error}", tensorrt_api.INSTALL_HINT)
     if tensorrt_api.is_rtx():
         return Finding("ok", "TensorRT", f"TensorRT-RTX {version}")
-    if int(version.split(".")[0]) < 10:
-        return Finding("error", "TensorRT", f"it is {version}, and 10 is needed", tensorrt_api.INSTALL_HINT)
+    if tuple(map(int, version.split(".")[:2])) < (10, 1):
+        return Finding("error", "TensorRT", f"it is {version}, and 10.1 is needed", tensorrt_api.INSTALL_HINT)
     return Finding("ok", "TensorRT", version)
 
 

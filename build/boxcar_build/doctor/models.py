@@ -75,9 +75,10 @@ def read_model(folder: Path, findings: list[Finding]) -> Model | None:
         return None
     version = versions[-1]
     backend = config.backend or _BACKENDS.get(config.platform) or _backend_of_files(version)
+    file = config.default_model_filename or min(config.cc_model_filenames.values(), default="")
     network = None
     try:
-        network = _read_network(version / (config.default_model_filename or _FILES.get(backend, "")), backend)
+        network = _read_network(version / (file or _FILES.get(backend, "")), backend)
     except (InvalidInputError, OSError) as error:
         if not owner_of(folder):  # our own plans are judged by their stamps, and rebuilt
             fault(str(error), "export or build it again")

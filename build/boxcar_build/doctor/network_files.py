@@ -80,7 +80,7 @@ def read_plan(path: Path) -> NetworkFile:
         raise InvalidInputError(f"{path.name} does not start as a TensorRT plan does")
     version = ".".join(map(str, plan[_PLAN_VERSION])) if plan.startswith(_PLAN_MAGIC) else "8 or older"
     nms = tuple(plugin for plugin in NMS_PLUGINS if plugin.encode() in plan)
-    if version != installed_tensorrt():
+    if not is_release(version, installed_tensorrt()):
         return NetworkFile(path, nms=nms, tensorrt=version)
     trt = tensorrt_api.tensorrt()
     if not tensorrt_api.is_rtx():
@@ -95,6 +95,11 @@ def read_plan(path: Path) -> NetworkFile:
 def installed_tensorrt() -> str | None:
     """The version that can load plans here. That takes a GPU, and libraries that load."""
     return None if gpu_obstacle() else str(tensorrt_api.tensorrt().__version__)
+
+
+def is_release(built: str, installed: str | None) -> bool:
+    """A plan records four numbers. The Python package may give only three, or add `.post1`."""
+    return installed is not None and f"{built}.".startswith(installed.partition(".post")[0] + ".")
 
 
 def _engine_ports(engine: Any) -> tuple[dict[str, Port], dict[str, Port], int | None]:

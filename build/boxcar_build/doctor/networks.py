@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from boxcar_build.doctor.findings import Finding
 from boxcar_build.doctor.models import Model
-from boxcar_build.doctor.network_files import NetworkFile, Port, installed_tensorrt
+from boxcar_build.doctor.network_files import NetworkFile, Port, installed_tensorrt, is_release
 from boxcar_build.repository import owner_of
 
 
@@ -52,7 +52,7 @@ def check_batch(model: Model, network: NetworkFile) -> Iterator[Finding]:
 
 def _plan_version(model: Model, network: NetworkFile) -> Iterator[Finding]:
     installed = installed_tensorrt()
-    if network.tensorrt in (None, installed):
+    if network.tensorrt is None or is_release(network.tensorrt, installed):
         return
     built = f"{network.path.name} was built with TensorRT {network.tensorrt}"
     if installed:
