@@ -73,7 +73,7 @@ def test_spec_holds_the_modules_settings(rcnn):
     assert spec.input.fill == spec.input.mean == (123.675, 116.28, 103.53)
     assert (spec.defaults.iou_threshold, spec.defaults.multi_label) == (0.4, True)
     assert spec.limits.max_detections == 40
-    assert spec.labels == ("__background__", "1", "2", "3", "4", "5")
+    assert spec.labels == tuple(f"class {class_id}" for class_id in range(6))
 
 
 @oracle
@@ -113,7 +113,7 @@ def test_a_head_of_the_users_own(rcnn):
         ({"topology": "ensemble"}, "only with the fused topology"),
         ({"family": "yolov8"}, "family is rcnn"),
         ({"input": {"height": 100}}, "multiples of 32, got 100"),
-        ({"labels": ("a", "b")}, "2 names, but the model has 5 classes"),
+        ({"labels": ("a", "b")}, "scores 5 classes, but there are 2 labels"),
         ({"mask_size": 64}, "28 cells a side"),
     ],
 )
@@ -171,7 +171,8 @@ def test_mobilenet_from_safetensors(mobilenet, tmp_path):
 def test_training_checkpoint_with_frozen_norms(mobilenet, tmp_path):
     import torch
 
-    state = {f"module.{key}": value for key, value in mobilenet.state_dict().items() if "tracked" not in key}
+    prefix = "module._orig_mod."  # of DistributedDataParallel, and of torch.compile
+    state = {prefix + key: value for key, value in mobilenet.state_dict().items() if "tracked" not in key}
     torch.save({"model": state, "args": argparse.Namespace(lr=0.02)}, weights := tmp_path / "checkpoint.pth")
     imported = import_torchvision(Spec(source=f"torchvision:{MOBILENET}", weights=str(weights), **SMALL))
     assert_graphs_compute(imported, mobilenet)

@@ -4,16 +4,13 @@ import math
 from typing import Any
 
 import torch
-from torchvision.models.detection import FasterRCNN_ResNet50_FPN_Weights
 
 from boxcar import InvalidInputError
 from boxcar_build.imported import Note
+from boxcar_build.importing.labels import label_columns
 from boxcar_build.rcnn._networks import backbone_network, feature_maps, head_networks, pooled_maps
 from boxcar_build.rcnn._refusals import FAMILY
 from boxcar_server.spec import BACKBONE, BOX_HEAD, MASK_HEAD, Input, PyramidLevel, Rcnn, Section, Spec
-
-COCO_LABELS = tuple(FasterRCNN_ResNet50_FPN_Weights.DEFAULT.meta["categories"])
-BACKGROUND = COCO_LABELS[0]
 
 
 def describe(module: Any, asked: Spec) -> tuple[Spec, tuple[Note, ...]]:
@@ -27,14 +24,15 @@ def describe(module: Any, asked: Spec) -> tuple[Spec, tuple[Note, ...]]:
         BACKBONE: backbone_network(canvas, pooled, rcnn.levels),
         **head_networks(heads, pooled[0].shape[1], rcnn.proposals, limits["max_detections"]),
     }
-    labels, labels_note = _labels(networks[BOX_HEAD].outputs["class_logits"][-1], asked.labels)
+    notes: list[Note] = []
+    columns = networks[BOX_HEAD].outputs["class_logits"][-1]
     defaults = {"score_threshold": heads.score_thresh, "iou_threshold": heads.nms_thresh, "multi_label": True}
     found = {
         "family": FAMILY,
         "topology": "fused",
         "input": canvas,
         "rcnn": rcnn,
-        "labels": labels,
+        "labels": label_columns(asked.labels, columns, background=0, notes=notes),
         "defaults": defaults | _given(asked.defaults),
         "limits": limits,
         "networks": networks,
@@ -42,7 +40,7 @@ def describe(module: Any, asked: Spec) -> tuple[Spec, tuple[Note, ...]]:
     if MASK_HEAD in networks:
         found["mask_size"] = _mask_size(networks[MASK_HEAD].outputs["mask_logits"][-1], asked)
     spec = Spec.model_validate(_given(asked) | found)
-    return spec, (*_account(spec), labels_note)
+    return spec, (*_account(spec), *notes)
 
 
 def _given(section: Section) -> dict[str, Any]:
@@ -118,19 +116,6 @@ def _feature_scales(pooled: list[torch.Tensor], canvas: Input) -> tuple[float, .
             f"the next, got the strides {[2**octave for octave in octaves]}"
         )
     return tuple(2.0**-octave for octave in reached)
-
-
-def _labels(classes: int, asked: tuple[str, ...]) -> tuple[tuple[str, ...], Note]:
-    if not asked and classes == len(COCO_LABELS):
-        return COCO_LABELS, Note("assumed", f"labels: COCO's, as the model has {classes} classes")
-    if not asked:
-        numbered = (BACKGROUND, *(str(class_id) for class_id in range(1, classes)))
-        return numbered, Note("assumed", "labels: class numbers. Name them under labels in boxcar.yaml")
-    if len(asked) not in (classes - 1, classes):
-        raise InvalidInputError(
-            f"labels has {len(asked)} names, but the model has {classes - 1} classes after its background"
-        )
-    return (BACKGROUND, *asked)[-classes:], Note("read", "labels: as given, with the background at 0")
 
 
 def _mask_size(side: int, asked: Spec) -> int:

@@ -49,8 +49,6 @@ def _pretrained(name: str, weights: Any) -> torch.nn.Module:
 
 def _fine_tuned(name: str, path: Path) -> torch.nn.Module:
     state = _read_state(path)
-    if _CLASS_WEIGHTS not in state:
-        raise InvalidInputError(f"{path} holds no torchvision R-CNN: it has no {_CLASS_WEIGHTS}")
     module: torch.nn.Module = models.get_model(
         name, weights=None, weights_backbone=None, num_classes=len(state[_CLASS_WEIGHTS])
     )
@@ -68,12 +66,16 @@ def _fine_tuned(name: str, path: Path) -> torch.nn.Module:
 
 
 def _read_state(path: Path) -> dict[str, torch.Tensor]:
-    """A state dict, bare or inside a training checkpoint, saved with or without `DistributedDataParallel`."""
+    """A state dict, bare or in a training checkpoint, less the prefix that a wrapper gave its keys."""
     saved = _read_file(path)
     if not isinstance(saved, Mapping):
         raise InvalidInputError(f"{path} holds a {type(saved).__name__}, not a state dict")
     state = next((saved[key] for key in ("model", "state_dict", "model_state_dict") if key in saved), saved)
-    return {str(key).removeprefix("module."): value for key, value in state.items()}
+    names = [str(key) for key in state] if isinstance(state, Mapping) else []
+    prefixes = [name.removesuffix(_CLASS_WEIGHTS) for name in names if name.endswith(_CLASS_WEIGHTS)]
+    if not prefixes:
+        raise InvalidInputError(f"{path} holds no torchvision R-CNN: it has no {_CLASS_WEIGHTS}")
+    return {str(key).removeprefix(prefixes[0]): value for key, value in state.items()}
 
 
 def _read_file(path: Path) -> Any:
