@@ -1,9 +1,11 @@
 """The `boxcar` command. Each verb is the function `command` of the module with its name."""
 
+import contextlib
 import importlib
 import logging
 import signal
 import sys
+from typing import Annotated
 
 import typer
 
@@ -13,34 +15,37 @@ VERBS = ("demo", "build", "serve", "detect", "eval", "verify", "doctor", "bench"
 
 
 def main() -> None:
-    app = typer.Typer(
-        help="Serve object detectors on NVIDIA Triton.",
-        no_args_is_help=True,
-        add_completion=False,
-        pretty_exceptions_enable=False,
-    )
-    app.callback()(lambda: None)
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app.callback(invoke_without_command=True)(_root)
     for verb in [verb for verb in VERBS if verb in sys.argv[1:2]] or VERBS:
         app.command(verb)(importlib.import_module(f"boxcar_cli.{verb}").command)
-    _show_account()
+    for logger, level in (("boxcar_build", logging.INFO), ("boxcar", logging.WARNING)):
+        logging.getLogger(logger).addHandler(_Account())
+        logging.getLogger(logger).setLevel(level)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up as Ctrl-C does
     try:
         app()
-    except (BoxcarError, OSError) as error:
+    except BoxcarError as error:
         sys.exit(f"boxcar: {error}")
+    except OSError as error:
+        sys.exit(f"boxcar: {error.filename}: {error.strerror}" if error.filename else f"boxcar: {error}")
     except ModuleNotFoundError as error:
         sys.exit(f"boxcar: this command needs {error.name}. Install boxcar-triton with its [server] extra.")
 
 
-class _Account(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return ("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
+def _root(version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
+    """Serve object detectors on NVIDIA Triton."""
+    if version:
+        from importlib import metadata
+
+        print(f"boxcar {metadata.version('boxcar-triton')}")
+        raise typer.Exit
 
 
-def _show_account() -> None:
-    """What a build reads, assumes and chooses goes to stderr, whichever verb asked for it."""
-    handler = logging.StreamHandler()
-    handler.setFormatter(_Account())
-    logger = logging.getLogger("boxcar_build")
-    logger.addHandler(handler)
-    logger.setLevel(logging.INFO)
+class _Account(logging.Handler):
+    """What a build chooses and what a stream meets. A live display swaps `sys.stderr` to stay below it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        level = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        with contextlib.suppress(OSError):  # a closed terminal must not stop a server
+            print(level + record.getMessage(), file=sys.stderr, flush=True)

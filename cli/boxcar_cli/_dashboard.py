@@ -1,15 +1,13 @@
 """What `boxcar detect` shows on a terminal while it runs."""
 
 import contextlib
-import logging
 import math
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
-from rich.logging import RichHandler
 from rich.progress import MofNCompleteColumn, Progress
 from rich.table import Table
 from rich.text import Text
@@ -58,20 +56,12 @@ class Dashboard:
             self._counts, self._counted_at = counts, now
 
 
-@contextlib.contextmanager
-def showing(dashboard: Dashboard) -> Iterator[None]:
-    """On stderr, where that is a terminal. The stream's warnings scroll by above it."""
-    console, log = Console(stderr=True), logging.getLogger("boxcar")
+def showing(dashboard: Dashboard) -> contextlib.AbstractContextManager[object]:
+    """On stderr, where that is a terminal."""
+    console = Console(stderr=True)
     if not console.is_terminal:
-        yield
-        return
-    handler = RichHandler(console=console, show_time=False, show_path=False)
-    log.addHandler(handler)
-    try:
-        with Live(dashboard, console=console, transient=True, redirect_stdout=sys.stdout.isatty()):
-            yield
-    finally:
-        log.removeHandler(handler)
+        return contextlib.nullcontext()
+    return Live(dashboard, console=console, transient=True, redirect_stdout=sys.stdout.isatty())
 
 
 def _is_active(stats: SourceStats) -> bool:

@@ -1,7 +1,6 @@
 """`boxcar detect`: pictures, videos and cameras in; JSON and annotated files out."""
 
 import contextlib
-import os
 import sys
 import time
 from collections import Counter
@@ -23,6 +22,8 @@ from boxcar_cli._dashboard import Dashboard, showing
 from boxcar_cli._target import ModelOption, NameOption, UrlOption, connect
 
 STDOUT = Path("-")
+SLOW_BATCH_S = 600
+"""A large model on a CPU may take minutes over the batches that are queued."""
 SOURCES_HELP = "Pictures, videos, folders, quoted globs, RTSP or HTTP URLs, webcam numbers, or a .txt list."
 
 
@@ -41,11 +42,13 @@ def command(
     coco_json: Annotated[
         Path | None, typer.Option(metavar="FILE", dir_okay=False, help="COCO results.")
     ] = None,
-    save: Annotated[Path | None, typer.Option(metavar="DIR", help="Annotated pictures and videos.")] = None,
+    save: Annotated[
+        Path | None, typer.Option(metavar="DIR", file_okay=False, help="Annotated pictures and videos.")
+    ] = None,
 ) -> None:
     """Find objects in pictures, videos and live cameras."""
     found = _usable(find_sources(sources))
-    named = [Path(text) for text in [*sources, model or ""] if os.path.isfile(text)]  # noqa: PTH113
+    named = map(Path, [*sources, model or ""])
     outputs = Outputs([*named, *(source.target for source in found if isinstance(source.target, Path))])
     for path in filter(None, (json, coco_json)):
         outputs.claim(path)
@@ -54,13 +57,16 @@ def command(
     pictures = [source.name for source in found if source.kind == "picture"]
     videos = [source.name for source in found if source.kind != "picture"]
 
-    with connect(model, url, name) as client, contextlib.ExitStack() as stack:
+    patience = {"timeout_s": SLOW_BATCH_S} if model else {}
+    with connect(model, url, name, **patience) as client, contextlib.ExitStack() as stack:
         stream = client.stream(
             found,
             score=score,
             iou=iou,
             max_detections=max_detections,
-            classes=None if classes is None else _class_list(classes),
+            classes=None
+            if classes is None
+            else [word.strip() for word in classes.split(",") if word.strip()],
             masks=bool(json or coco_json or save),
         )
         stack.enter_context(stream)
@@ -81,11 +87,6 @@ def _usable(sources: list[Source]) -> list[Source]:
     if all(source.kind == "broken" for source in sources):
         raise InvalidInputError("; ".join(f"{source.name}: {source.target}" for source in sources))
     return sources
-
-
-def _class_list(text: str) -> list[int | str]:
-    words = filter(None, map(str.strip, text.split(",")))
-    return [int(word) if word.isdecimal() else word for word in words]
 
 
 def _open(path: Path, stack: contextlib.ExitStack) -> TextIO:

@@ -9,12 +9,12 @@ import typer
 from rich.console import Console
 from rich.progress import Progress
 
-from boxcar._evaluation import IOU, MAX_DETECTIONS, SCORE, Dataset, evaluate
+from boxcar._dataset import Dataset
+from boxcar._evaluation import IOU, MAX_DETECTIONS, SCORE, evaluate
 from boxcar._wire import DEFAULT_NAME
+from boxcar._writers.paths import Outputs
 from boxcar_cli._target import ModelOption, NameOption, UrlOption, connect
-
-SLOW_BATCH_S = 600
-"""A large model on a CPU may take minutes over the batches that are queued."""
+from boxcar_cli.detect import SLOW_BATCH_S, STDOUT
 
 
 def command(
@@ -23,17 +23,19 @@ def command(
     model: ModelOption = None,
     url: UrlOption = None,
     name: NameOption = DEFAULT_NAME,
-    score: Annotated[float, typer.Option(help="Keep scores above this.")] = SCORE,
-    iou: Annotated[float, typer.Option(help="Suppress boxes that overlap by more than this.")] = IOU,
+    score: Annotated[float, typer.Option(min=0, max=1, help="Keep scores above this.")] = SCORE,
+    iou: Annotated[float, typer.Option(min=0, max=1, help="Suppress overlaps above this.")] = IOU,
     max_detections: Annotated[
-        int | None, typer.Option(help="The most in one image.", show_default=str(MAX_DETECTIONS))
+        int | None, typer.Option(min=1, help="The most in one image.", show_default=str(MAX_DETECTIONS))
     ] = None,
     json_file: Annotated[
-        Path | None, typer.Option("--json", metavar="FILE", help="Write the figures here.")
+        Path | None, typer.Option("--json", metavar="FILE", dir_okay=False, help="The figures; - is stdout.")
     ] = None,
 ) -> None:
     """Measure box and mask AP on a COCO data set, through Triton."""
     dataset = Dataset(coco, images)
+    if json_file:
+        Outputs([coco, Path(model or ""), *dataset.paths.values()]).claim(json_file)
     console = Console(stderr=True)
     with (
         connect(model, url, name, timeout_s=SLOW_BATCH_S) as client,
@@ -48,10 +50,13 @@ def command(
             max_detections=max_detections,
             on_image=lambda: progress.advance(task),
         )
+    figures = json.dumps(dataclasses.asdict(accuracy), indent=2)
+    if json_file == STDOUT:
+        print(figures)
+        return
     print(f"{accuracy.images} images, {accuracy.categories} of {len(dataset.names)} categories")
     print(f"box   AP {accuracy.box_ap:.4f}   AP50 {accuracy.box_ap50:.4f}")
     if accuracy.mask_ap is not None:
         print(f"mask  AP {accuracy.mask_ap:.4f}   AP50 {accuracy.mask_ap50:.4f}")
     if json_file:
-        json_file.parent.mkdir(parents=True, exist_ok=True)
-        json_file.write_text(json.dumps(dataclasses.asdict(accuracy), indent=2) + "\n")
+        json_file.write_text(figures + "\n")

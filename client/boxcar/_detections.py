@@ -90,7 +90,7 @@ class Detections:
         if pixels.shape != (*self.size_hw, 3) or pixels.dtype != np.uint8:
             expected = f"uint8 {(*self.size_hw, 3)}"
             raise InvalidInputError(f"the image must be {expected}, got {pixels.dtype} {pixels.shape}")
-        return annotate(pixels, self, () if self.box_masks is None else self._pasted())
+        return annotate(pixels, self)
 
     def to_supervision(self, *, masks: bool = True) -> Any:
         """As `supervision.Detections`. Trackers and zones need no masks, and run faster without."""

@@ -1,52 +1,28 @@
 """Detections drawn on their frame."""
 
 import colorsys
-from collections.abc import Iterable
-from functools import lru_cache
+import math
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageDraw, ImageFont
 
-from boxcar._masks import PastedMask
+from boxcar._masks import paste
+from boxcar._tags import Colour, tag
 
 if TYPE_CHECKING:
     from boxcar._detections import Detections
 
-Colour = tuple[int, int, int]
-
 MASK_OPACITY = 0.45
+MASK_PIXELS = 4_200_000
+"""On a larger frame masks are drawn coarser, so that hundreds of them cost little more than one."""
 VISIBLE = 0.5
 """The confidence above which a keypoint is drawn."""
 HUMAN_JOINTS = 17
 HUMAN_CHAINS = ((3, 1, 0, 2, 4), (9, 7, 5, 6, 8, 10), (15, 13, 11, 12, 14, 16), (5, 11), (6, 12))
 """COCO's person keypoints, joined up as face, arms, legs and sides."""
-
-
-def annotate(
-    frame: NDArray[np.uint8], detections: "Detections", masks: Iterable[PastedMask]
-) -> NDArray[np.uint8]:
-    """Draw on a copy. Lines and text grow with the frame, and the best scores' labels end up on top."""
-    canvas = frame.copy()
-    scale = sum(detections.size_hw) / 1120
-    line = max(1, round(2 * scale))
-    colours = [_colour(class_id) for class_id in detections.class_ids.tolist()]
-    boxes = detections.boxes_xyxy.round().astype(int).tolist()
-    for mask, colour in zip(masks, colours, strict=False):
-        _tint(canvas[mask.rows, mask.columns], mask.window(), colour)
-    for (left, top, right, bottom), colour in zip(boxes, colours, strict=True):
-        cv2.rectangle(canvas, (left, top), (right - 1, bottom - 1), colour, line)
-    if detections.keypoints is not None:
-        for points, colour in zip(detections.keypoints, colours, strict=True):
-            _draw_keypoints(canvas, points, colour, line)
-    for row in reversed(range(len(detections))):
-        text = f"{detections.labels[row]} {detections.scores[row]:.2f}"
-        tag = _tag(text, colours[row], max(10, round(13 * scale)))
-        _stamp(canvas, tag, left=boxes[row][0] - line // 2, bottom=boxes[row][1])
-    return canvas
 
 
 def _colour(class_id: int) -> Colour:
@@ -55,10 +31,53 @@ def _colour(class_id: int) -> Colour:
     return round(red), round(green), round(blue)
 
 
-def _tint(window: NDArray[np.uint8], inside: NDArray[np.bool_], colour: Colour) -> None:
-    if window.size:
-        blend = np.column_stack([np.eye(3) * (1 - MASK_OPACITY), np.multiply(colour, MASK_OPACITY)])
-        cv2.copyTo(cv2.transform(window, blend), cv2.transpose(inside.T.view(np.uint8)), window)
+PALETTE = [(0, 0, 0), *map(_colour, range(255))]
+"""By shade. Shade 0 is no object."""
+
+
+def annotate(frame: NDArray[np.uint8], detections: "Detections") -> NDArray[np.uint8]:
+    """Draw on a copy. Lines and text grow with the frame, and the best scores end up on top."""
+    canvas = frame.copy()
+    scale = sum(detections.size_hw) / 1120
+    line, text_size = max(1, round(2 * scale)), max(10, round(13 * scale))
+    class_ids = detections.class_ids.tolist()
+    colours = [PALETTE[_shade(class_id)] for class_id in class_ids]
+    boxes = detections.boxes_xyxy.round().astype(int).tolist()
+    if detections.box_masks is not None:
+        _tint(canvas, detections, detections.box_masks)
+    for (left, top, right, bottom), colour in zip(boxes, colours, strict=True):
+        cv2.rectangle(canvas, (left, top), (right - 1, bottom - 1), colour, line)
+    if detections.keypoints is not None:
+        for points, colour in zip(detections.keypoints, colours, strict=True):
+            _draw_keypoints(canvas, points, colour, line)
+    for row in reversed(range(len(detections))):
+        score = round(float(detections.scores[row]), 2)
+        label = tag(str(detections.labels[row]), class_ids[row], score, colours[row], text_size)
+        _stamp(canvas, label, left=boxes[row][0] - line // 2, bottom=boxes[row][1])
+    return canvas
+
+
+def _shade(class_id: int) -> int:
+    return 1 + class_id % 255
+
+
+def _tint(canvas: NDArray[np.uint8], detections: "Detections", box_masks: NDArray[np.uint8]) -> None:
+    """Each pixel is blended once, with the colour of the best mask over it."""
+    height, width = detections.size_hw
+    step = math.ceil(math.sqrt(height * width / MASK_PIXELS))
+    owners = np.zeros((-(-height // step), -(-width // step)), np.uint8, order="F")  # as masks are laid out
+    for row in reversed(range(len(detections))):
+        mask = paste(box_masks[row], detections.boxes_xyxy[row] / step, owners.shape, detections.mask_paste)
+        shade = _shade(detections.class_ids[row])
+        np.copyto(owners[mask.rows, mask.columns], np.uint8(shade), where=mask.window())
+    top, left, rows, columns = cv2.boundingRect(owners.T)
+    if rows:
+        window = canvas[top * step : (top + rows) * step, left * step : (left + columns) * step]
+        shades = cv2.transpose(owners[top : top + rows, left : left + columns].T)
+        shades = cv2.resize(shades, window.shape[1::-1], interpolation=cv2.INTER_NEAREST)
+        tinted = cv2.applyColorMap(shades, np.array(PALETTE, np.uint8)[:, None])
+        cv2.addWeighted(window, 1 - MASK_OPACITY, tinted, MASK_OPACITY, 0, tinted)
+        cv2.copyTo(tinted, shades, window)
 
 
 def _draw_keypoints(
@@ -75,19 +94,9 @@ def _draw_keypoints(
         cv2.circle(canvas, centre, line + 1, (255, 255, 255), cv2.FILLED, cv2.LINE_AA)
 
 
-@lru_cache(maxsize=512)
-def _tag(text: str, colour: Colour, size: int) -> NDArray[np.uint8]:
-    font, margin = ImageFont.load_default(size), size // 4
-    text = " ".join(text.split())
-    tag = Image.new("RGB", (round(font.getlength(text)) + 2 * margin, size + margin + 1), colour)
-    bright = np.dot(colour, (0.299, 0.587, 0.114)) > 135
-    ImageDraw.Draw(tag).text((margin, 0), text, "black" if bright else "white", font)
-    return np.asarray(tag)
-
-
-def _stamp(canvas: NDArray[np.uint8], tag: NDArray[np.uint8], *, left: int, bottom: int) -> None:
-    """Put a tag above a box's corner, moved as far as it takes to stay in the frame."""
-    tag = tag[: canvas.shape[0], : canvas.shape[1]]
-    top = max(0, min(bottom, canvas.shape[0]) - tag.shape[0])
-    left = max(0, min(left, canvas.shape[1] - tag.shape[1]))
-    canvas[top : top + tag.shape[0], left : left + tag.shape[1]] = tag
+def _stamp(canvas: NDArray[np.uint8], label: NDArray[np.uint8], *, left: int, bottom: int) -> None:
+    """Put a label above a box's corner, moved as far as it takes to stay in the frame."""
+    label = label[: canvas.shape[0], : canvas.shape[1]]
+    top = max(0, min(bottom, canvas.shape[0]) - label.shape[0])
+    left = max(0, min(left, canvas.shape[1] - label.shape[1]))
+    canvas[top : top + label.shape[0], left : left + label.shape[1]] = label

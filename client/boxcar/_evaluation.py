@@ -2,7 +2,7 @@
 
 import contextlib
 import io
-import json
+import logging
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
@@ -15,13 +15,14 @@ from pycocotools.cocoeval import COCOeval
 
 from boxcar._categories import match_categories
 from boxcar._client import Client
+from boxcar._dataset import Dataset, Record
 from boxcar._detections import Detections
 from boxcar._errors import InvalidInputError
 
 SCORE, IOU, MAX_DETECTIONS = 0.001, 0.65, 100
 BATCHES_AHEAD = 2
 
-Record = dict[str, Any]
+log = logging.getLogger("boxcar")
 
 
 @dataclass(frozen=True)
@@ -36,32 +37,6 @@ class Accuracy:
     categories: int
 
 
-class Dataset:
-    """An annotation file, and the folder that holds its images."""
-
-    def __init__(self, annotations: Path, folder: Path) -> None:
-        try:
-            self.truth = _index(json.loads(annotations.read_bytes()))
-            self.names = {category: str(entry["name"]) for category, entry in self.truth.cats.items()}
-            self.paths: dict[Any, Path] = {
-                image: folder / entry["file_name"].replace("\\", "/")
-                for image, entry in self.truth.imgs.items()
-            }
-        except KeyError as error:
-            raise InvalidInputError(
-                f"{annotations} is not a COCO instances file: it lacks {error}"
-            ) from error
-        except (ValueError, TypeError, AttributeError, IndexError, RecursionError) as error:
-            raise InvalidInputError(f"{annotations} is not a COCO instances file: {error}") from error
-        if not (self.paths and self.names and self.truth.anns):
-            raise InvalidInputError(f"{annotations} must list images, categories and annotations")
-        if missing := [path for path in self.paths.values() if not path.is_file()]:
-            raise InvalidInputError(
-                f"{len(missing)} of the images in {annotations} are missing: {missing[0]}"
-            )
-        self.has_masks = all(entry.get("segmentation") for entry in self.truth.anns.values())
-
-
 def evaluate(
     client: Client,
     dataset: Dataset,
@@ -74,15 +49,17 @@ def evaluate(
     info = client.info
     categories = match_categories(info.labels, dataset.names)
     scored = sorted(set(categories.values()))
-    if not scored or not dataset.truth.getAnnIds(catIds=scored):
-        raise InvalidInputError("no annotation belongs to any of the model's classes")
+    if not scored or not dataset.truth.getAnnIds(imgIds=list(dataset.paths), catIds=scored):
+        raise InvalidInputError("no annotation of the listed images belongs to any of the model's classes")
     if max_detections is None:
         max_detections = min(MAX_DETECTIONS, int(info.defaults["max_detections"]))
     masks = bool(info.mask_size) and dataset.has_masks
     rules = {"score": score, "iou": iou, "max_detections": max_detections, "masks": masks}
+    if info.mask_size and not masks:
+        log.warning("mask AP is left out, since not every annotation has a segmentation")
     records = []
     for image, found in zip(dataset.paths, _detect(client, [*dataset.paths.values()], rules), strict=True):
-        _check_size(dataset, image, found)
+        dataset.check_size(image, found.size_hw)
         records += _records(image, found, categories)
         on_image()
     box_ap, box_ap50 = _average_precisions(dataset.truth, records, "bbox", scored)
@@ -90,20 +67,6 @@ def evaluate(
         _average_precisions(dataset.truth, records, "segm", scored) if masks else (None, None)
     )
     return Accuracy(box_ap, box_ap50, mask_ap, mask_ap50, len(dataset.paths), len(scored))
-
-
-def _index(content: Record) -> COCO:
-    content.setdefault("info", {})
-    # pycocotools takes an annotation with the id 0 for a miss, and loses those that share an id.
-    for number, entry in enumerate(content["annotations"], start=1):
-        entry["id"] = number
-        entry.setdefault("iscrowd", 0)
-        entry.setdefault("area", entry["bbox"][2] * entry["bbox"][3])
-    with contextlib.redirect_stdout(io.StringIO()):
-        truth = COCO()
-        truth.dataset = content
-        truth.createIndex()
-    return truth
 
 
 def _detect(client: Client, paths: Sequence[Path], rules: Record) -> Iterator[Detections]:
@@ -117,15 +80,6 @@ def _detect(client: Client, paths: Sequence[Path], rules: Record) -> Iterator[De
             yield from ahead.popleft().result()
     for future in ahead:
         yield from future.result()
-
-
-def _check_size(dataset: Dataset, image: Any, found: Detections) -> None:
-    entry, (height, width) = dataset.truth.imgs[image], found.size_hw
-    if (entry.setdefault("height", height), entry.setdefault("width", width)) != found.size_hw:
-        raise InvalidInputError(
-            f"{dataset.paths[image]} is {width}x{height} when upright, but was annotated as "
-            f"{entry['width']}x{entry['height']}; annotate the upright photo, or remove its EXIF orientation"
-        )
 
 
 def _records(image: Any, found: Detections, categories: Mapping[int, int]) -> list[Record]:

@@ -26,12 +26,26 @@ _TURNS = {
 }
 
 
+class _Rationed(io.BytesIO):
+    """Pillow parses markers and chunks in Python, so a file made of millions would take minutes."""
+
+    def __init__(self, data: bytes) -> None:
+        super().__init__(data)
+        self._reads_left = 100_000 + len(data) // 1000
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        self._reads_left -= 1
+        if self._reads_left < 0:
+            raise OSError("it is made of far more pieces than its size explains")
+        return super().read(size)
+
+
 def open_image(data: bytes, *, max_pixels: int = MAX_PIXELS) -> Image.Image:
     """Read the header alone, and refuse what is no image or is too large."""
     if not data:
         raise InvalidInputError("the image file is empty")
     try:
-        image = Image.open(io.BytesIO(data), formats=FORMATS)
+        image = Image.open(_Rationed(data), formats=FORMATS)
     except Image.DecompressionBombError as error:
         raise InvalidInputError(f"the image has more pixels than the limit of {max_pixels:,}") from error
     except UnidentifiedImageError as error:

@@ -6,7 +6,8 @@ import pytest
 
 from boxcar import Client, InvalidInputError
 from boxcar._categories import match_categories
-from boxcar._evaluation import Dataset, evaluate
+from boxcar._dataset import Dataset
+from boxcar._evaluation import evaluate
 from support.accuracy import assert_expected_accuracy
 from support.answers import encode
 from support.toy import toy_box, toy_frame
@@ -79,6 +80,23 @@ def test_the_command_writes_its_figures(toy_server, coco, tmp_path):
     assert "box   AP 1.0000" in printed
 
 
+def test_the_figures_never_overwrite_the_annotations(toy_server, coco, tmp_path):
+    (tmp_path / "coco.json").write_text(json.dumps(coco))
+    command = f"-m boxcar_cli eval --url {toy_server.http_url} --coco coco.json --images . --json ./coco.json"
+    ended = subprocess.run([sys.executable, *command.split()], cwd=tmp_path, text=True, capture_output=True)
+    assert "is also an input" in ended.stderr
+    assert json.loads((tmp_path / "coco.json").read_text()) == coco
+
+
+def test_untidy_numbers_and_stray_outlines_change_no_score(score, coco):
+    expected = score(coco)
+    coco["images"][0].update(width=256.0, height=256.0)
+    coco["images"][1].update(width=None, height=0)
+    coco["annotations"][0].update(category_id="9", area=None, iscrowd="0")
+    coco["annotations"][1]["segmentation"].insert(0, [1, 1, 2, 2])
+    assert score(coco) == expected
+
+
 def test_a_missed_category_halves_the_score(score, coco):
     coco["annotations"][1]["bbox"][0] = 0
     assert score(coco).box_ap == pytest.approx(0.5)
@@ -100,7 +118,11 @@ def test_a_file_without_outlines_has_no_mask_ap(score, coco):
     [
         (lambda coco: coco.pop("annotations"), "lacks 'annotations'"),
         (lambda coco: coco["annotations"].clear(), "must list"),
-        (lambda coco: coco["annotations"][0].update(bbox=None), "not a COCO instances file"),
+        (lambda coco: coco["annotations"][0].update(bbox=["1"] * 4), "annotation 1 must be four numbers"),
+        (
+            lambda coco: [image.update(id=str(image["id"])) for image in coco["images"]],
+            "of the listed images",
+        ),
         (lambda coco: coco["images"][1].update(file_name="c.png"), r"missing: .*c\.png"),
         (lambda coco: coco["images"][1].update(width=512), "annotated as 512x256"),
     ],

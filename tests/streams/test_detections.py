@@ -2,6 +2,7 @@ import gc
 import io
 import pickle
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from PIL import Image
 from pycocotools import mask as coco
 from scipy.ndimage import map_coordinates
 
-from boxcar import Detections, InvalidInputError, _wire
+from boxcar import Detections, InvalidInputError, _drawing, _tags, _wire
 from boxcar._detections import unpack
 from boxcar._geometry import Canvas
 
@@ -172,6 +173,29 @@ def test_drawing_copes_with_empty_and_tiny_boxes_at_the_edges():
     for found in random_detections(2, 7):
         drawn = found.draw(np.zeros((*SIZE_HW, 3), np.uint8))
         assert drawn.any()
+
+
+def test_masks_on_a_huge_frame_stay_in_their_place(monkeypatch):
+    found = random_detections(3, 4)[5:9]
+    found = replace(found, boxes_xyxy=found.boxes_xyxy * 9, size_hw=(407, 551))
+    frame = np.zeros((*found.size_hw, 3), np.uint8)
+    exact = found.draw(frame)
+    monkeypatch.setattr(_drawing, "MASK_PIXELS", 30_000)
+    assert 0 < (found.draw(frame) != exact).any(axis=2).mean() < 0.02
+
+
+def drawn_with(label):
+    found = detections_of([[10, 60, 90, 90]], size_hw=(100, 200))
+    return replace(found, labels=np.array([label], object)).draw(np.zeros((100, 200, 3), np.uint8))
+
+
+def test_a_label_that_no_font_has_is_drawn_as_its_class_id():
+    assert np.array_equal(drawn_with("\U0010fffd"), drawn_with("#0"))
+
+
+@pytest.mark.skipif(not _tags._installed_fonts(), reason="needs a system font")
+def test_labels_beyond_ascii_are_drawn_with_their_own_letters():
+    assert len({drawn_with(label).tobytes() for label in ("ώμος", "ζώνη", "#0")}) == 3
 
 
 def test_a_notebook_shows_the_frame_without_keeping_it_alive():

@@ -1,5 +1,6 @@
 """Where outputs go, so that none lands on an input or on another output."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -50,7 +51,7 @@ class Outputs:
 
 
 def _identity(path: Path) -> tuple[int, int] | None:
-    return (path.stat().st_dev, path.stat().st_ino) if path.is_file() else None
+    return (path.stat().st_dev, path.stat().st_ino) if os.path.isfile(path) else None  # noqa: PTH113 - never raises
 
 
 def _file_name(source: Source) -> PurePath:
