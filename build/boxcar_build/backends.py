@@ -3,6 +3,7 @@
 import importlib.util
 import logging
 import os
+import re
 
 from boxcar import BoxcarError, InvalidInputError
 from boxcar_build import hardware
@@ -24,6 +25,17 @@ def gpu_obstacle() -> str | None:
         return f"CuPy is not installed: install boxcar-triton with its [cuda{driver.cuda[0]}] extra"
     if not tensorrt_api.installed_module():
         return f"TensorRT is not installed: {tensorrt_api.INSTALL_HINT}"
+    return None
+
+
+def plan_mismatch() -> str | None:
+    """Why Triton's TensorRT backend could not load a plan from Python's TensorRT; None if it could."""
+    if tensorrt_api.is_rtx():
+        return "Triton's TensorRT backend cannot load TensorRT-RTX plans"
+    if tritons := os.environ.get("TRT_VERSION"):  # NVIDIA's image sets it
+        pythons = tensorrt_api.tensorrt().__version__
+        if re.findall(r"\d+", tritons)[:3] != pythons.split(".")[:3]:
+            return f"Triton's TensorRT backend has TensorRT {tritons}, and Python has {pythons}"
     return None
 
 
@@ -50,6 +62,8 @@ def choose_backend(spec: Spec) -> Spec:
         log.info("device: cpu, on onnxruntime in %s, because %s", precision, reason)
         return spec.model_copy(update={"device": "cpu", "backend": backend})
     log.info("device: gpu, in %s on the %s backend, because %s", spec.precision, backend, reason)
+    if spec.precision == "fp32" and backend == "python" and hardware.gpus() and tensorrt_api.is_rtx():
+        log.warning("TensorRT-RTX multiplies fp32 in TF32, so answers differ from the CPU's by about 1e-3")
     serving = spec.serving.model_copy(update={"instances": spec.serving.instances or _affordable(spec)})
     return spec.model_copy(update={"device": "gpu", "backend": backend, "serving": serving})
 
@@ -74,10 +88,10 @@ def _backend_and_reason(spec: Spec) -> tuple[Backend, str]:
         return "python", "the network takes one frame at a time, which tensorrt_plan cannot batch"
     if spec.backend != "auto":
         return spec.backend, "that was asked for"
-    if tensorrt_api.is_rtx():
-        return "python", "Triton's TensorRT backend cannot load TensorRT-RTX plans"
     if not _triton_has_tensorrt():
         return "python", "this Triton has no TensorRT backend"
+    if mismatch := plan_mismatch():
+        return "python", mismatch
     return "tensorrt_plan", "a GPU is present and Triton has its TensorRT backend"
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from boxcar import BoxcarError
 from boxcar_build import cache, stamps
-from boxcar_build.backends import gpu_obstacle
+from boxcar_build.backends import gpu_obstacle, plan_mismatch
 from boxcar_build.progress import working
 from boxcar_build.quantizing import EIGHT_BIT
 from boxcar_build.repository import detectors_in, network_folder
@@ -24,8 +24,8 @@ log = logging.getLogger(__name__)
 def plan_obstacle(spec: Spec) -> str | None:
     """Why this machine cannot build the spec's plans; None if it can."""
     obstacle = gpu_obstacle()
-    if not obstacle and spec.backend == "tensorrt_plan" and tensorrt_api.is_rtx():
-        return f"Triton's TensorRT backend cannot load TensorRT-RTX plans: {tensorrt_api.INSTALL_HINT}"
+    if not obstacle and spec.backend == "tensorrt_plan" and (mismatch := plan_mismatch()):
+        return f"{mismatch}: install Triton's own TensorRT, or build with --backend python"
     return obstacle
 
 

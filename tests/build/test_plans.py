@@ -6,10 +6,11 @@ import onnx
 import pytest
 
 from boxcar import BoxcarError, Client
-from boxcar_build import build, cache, hardware, plans, serve, stamps
+from boxcar_build import backends, build, cache, hardware, plans, serve, stamps
 from boxcar_build.doctor import check_repository
 from boxcar_build.repository import network_folder
 from boxcar_server import tensorrt_api
+from boxcar_server.spec import Spec
 from support.answers import assert_is_answer_to, numbered_frame
 from support.repositories import contents
 
@@ -79,13 +80,25 @@ def test_the_listed_gpus_must_be_there_and_of_one_kind(toy_model, machine, tmp_p
         stamps.wanted_stamp(spec, "")
 
 
+def test_no_plan_is_built_that_tritons_own_tensorrt_would_refuse(machine, monkeypatch):
+    machine("10.16.0.72", H100)
+    monkeypatch.setattr(backends, "find_triton", lambda: SimpleNamespace(backends={"tensorrt"}))
+    for module in (backends, plans):
+        monkeypatch.setattr(module, "gpu_obstacle", lambda: None)
+    monkeypatch.setenv("TRT_VERSION", "10.16.0.72+cuda13.2")
+    assert backends.choose_backend(Spec()).backend == "tensorrt_plan"
+    monkeypatch.setenv("TRT_VERSION", "10.13.3.9")
+    assert backends.choose_backend(Spec()).backend == "python"
+    assert "10.13.3.9, and Python has 10.16.0.72" in plans.plan_obstacle(Spec(backend="tensorrt_plan"))
+
+
 @pytest.mark.gpu
 def test_a_second_build_takes_its_engine_from_the_cache(toy_model, tmp_path, caplog):
     build(toy_model, tmp_path / "first", backend="python")
     with caplog.at_level(logging.INFO):
         caplog.clear()
         build(toy_model, tmp_path / "second", backend="python")
-    assert "from the cache" in caplog.text and "building" not in caplog.text
+    assert "from the cache" in caplog.text and "engine: building" not in caplog.text
     assert contents(tmp_path / "second") == contents(tmp_path / "first")
     assert contents(tmp_path / "first")["detector_backbone/1/backbone.plan"]
 

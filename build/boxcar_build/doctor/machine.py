@@ -7,6 +7,7 @@ from pathlib import Path
 
 from boxcar import BoxcarError
 from boxcar_build import hardware
+from boxcar_build.backends import plan_mismatch
 from boxcar_build.doctor.findings import Finding, mebibytes
 from boxcar_build.doctor.models import Model
 from boxcar_build.serving.triton import find_triton
@@ -85,6 +86,8 @@ def _tensorrt() -> Finding:
         return Finding("ok", "TensorRT", f"TensorRT-RTX {version}")
     if tuple(map(int, version.split(".")[:2])) < (10, 1):
         return Finding("error", "TensorRT", f"it is {version}, and 10.1 is needed", tensorrt_api.INSTALL_HINT)
+    if mismatch := plan_mismatch():
+        return Finding("warning", "TensorRT", mismatch, "install the bindings of the image's own version")
     return Finding("ok", "TensorRT", version)
 
 

@@ -11,7 +11,13 @@ from boxcar import InvalidInputError
 from boxcar_build.backends import gpu_obstacle
 from boxcar_server import tensorrt_api
 
-NMS_PLUGINS = ("BatchedNMS_TRT", "BatchedNMSDynamic_TRT", "EfficientNMS_TRT", "EfficientNMS_ONNX_TRT")
+NMS_PLUGINS = (
+    "BatchedNMS_TRT",
+    "BatchedNMSDynamic_TRT",
+    "EfficientNMS_TRT",
+    "EfficientNMSX_TRT",
+    "EfficientNMS_ONNX_TRT",
+)
 _NMS_OPERATORS = ("NonMaxSuppression", "NMS_TRT", *NMS_PLUGINS)
 _TRITON_TYPES = {"FLOAT": "FP32", "FLOAT16": "FP16", "HALF": "FP16", "DOUBLE": "FP64", "BFLOAT16": "BF16"}
 _PLAN_MAGIC, _OLD_PLAN_MAGIC, _PLAN_VERSION = (b"ftrt", b"vtrt"), b"ptrt", slice(24, 28)
