@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from boxcar import InvalidInputError
 from boxcar_build.backends import check_device, choose_backend
 from boxcar_build.deepstream import check_deepstream
 from boxcar_build.graphs import Graphs, graphs_of
@@ -14,7 +15,7 @@ from boxcar_build.publishing import check_folders, publish
 from boxcar_build.quantizing import quantized
 from boxcar_build.repository import folder_names, write_detector
 from boxcar_build.request import read_request
-from boxcar_server.spec import Spec
+from boxcar_server.spec import Input, Spec
 
 if TYPE_CHECKING:
     from torch.nn import Module
@@ -29,8 +30,10 @@ def build(model: "str | os.PathLike[str] | Module", out: str | os.PathLike[str],
     torchvision module. `spec_keys` are the keys of `boxcar.yaml`, and win over those of a file. What
     was read, assumed and chosen goes to the `boxcar_build` logger. Returns the spec that was stored.
     """
-    request = read_request(model, spec_keys)
+    request, repository = read_request(model, spec_keys), Path(out).expanduser()
     check_device(request.asked)
+    _check_units(request.asked.input)
+    check_folders(repository, request.asked.name, [request.asked.name])
     graphs = graphs_of(request)
     _log_notes(graphs)
     graphs = quantized(graphs)
@@ -39,11 +42,18 @@ def build(model: "str | os.PathLike[str] | Module", out: str | os.PathLike[str],
         log.warning("with serving.instances at 1, Triton can leave a request queued for 0.5 s: use 2 or more")
     if "deepstream" in spec.outputs:
         check_deepstream(spec)
-    repository = Path(out).expanduser()
     check_folders(repository, spec.name, folder_names(spec))  # before the engines, which take long
     files = _network_files(spec, graphs)
     publish(repository, spec.name, partial(write_detector, spec=spec, network_files=files, former=repository))
     return spec
+
+
+def _check_units(pixels: Input) -> None:
+    for key, values in (("mean", pixels.mean), ("std", pixels.std)):
+        if 0 < max(values) < 1:
+            raise InvalidInputError(
+                f"`input.{key}` is {list(values)}, but it is in pixel values, 0..255: multiply it by 255"
+            )
 
 
 def _log_notes(graphs: Graphs) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from boxcar import BoxcarError, InvalidInputError
-from boxcar_build.repository import owner_of, versions_of
+from boxcar_build.repository import CONFIG_FILE, owner_of, versions_of
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +24,8 @@ def check_folders(repository: Path, name: str, folders: list[str]) -> None:
     """Refuse to take over a folder that another detector has, or that no build made."""
     if repository.exists() and not repository.is_dir():
         raise InvalidInputError(f"{repository} is a file: --out takes the folder of a model repository")
+    if (repository / CONFIG_FILE).exists():
+        raise InvalidInputError(f"{repository} is one model of a repository: --out takes the folder above")
     for folder in (repository / folder for folder in folders):
         owner = owner_of(folder)
         if os.path.lexists(folder) and owner != name:

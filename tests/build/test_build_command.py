@@ -51,6 +51,12 @@ def test_a_bad_flag_gets_one_message(toy_model, tmp_path, flags, cause):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize("key", ["mean", "std"])
+def test_normalisation_meant_for_pixels_in_0_to_1_is_refused(toy_model, tmp_path, key):
+    with pytest.raises(BoxcarError, match=f"input.{key}.*multiply it by 255"):
+        build(toy_model, tmp_path, input={key: [0.485, 0.456, 0.406]})
+
+
 def test_without_a_gpu_auto_says_why_and_gpu_never_falls_back(toy_model, tmp_path, no_gpu, caplog):
     with pytest.raises(BoxcarError, match="cannot build for the GPU: no NVIDIA driver"):
         build(toy_model, tmp_path / "out", device="gpu")
@@ -80,6 +86,7 @@ def test_a_backend_on_the_wrong_device_is_refused(toy_model, tmp_path, device, b
 def test_tensorrt_plan_is_chosen_only_where_it_can_run(
     monkeypatch, module, triton_has, topology, batches, backend
 ):
+    monkeypatch.delenv("TRT_VERSION", raising=False)
     monkeypatch.setattr(backends, "gpu_obstacle", lambda: None)
     monkeypatch.setattr(tensorrt_api, "installed_module", lambda: module)
     monkeypatch.setattr(backends, "find_triton", lambda: SimpleNamespace(backends=triton_has))

@@ -128,6 +128,11 @@ def test_a_name_that_collides_is_refused(toy_model, repository, name, cause):
     assert contents(repository) == old
 
 
+def test_a_detectors_own_folder_is_no_repository(toy_model, repository):
+    with pytest.raises(BoxcarError, match="one model of a repository"):
+        build(toy_model, repository / "detector", **NEW)
+
+
 def test_a_rebuild_keeps_what_was_put_beside_the_spec(toy_model, repository, draft_place):
     home = repository / "detector"
     (home / "weights").mkdir()
