@@ -4,11 +4,13 @@ import json
 import os
 import threading
 import time
+import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import triton_python_backend_utils as triton
+from PIL import Image
 
 from boxcar import _wire as wire
 from boxcar_server.arrays import Array, cupy, is_cuda_error, on_host
@@ -30,6 +32,7 @@ _LAST_ANSWER_S = 0.2
 
 class TritonPythonModel:
     def initialize(self, args: dict[str, str]) -> None:
+        warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # the spec sets that limit
         folder = Path(args["model_repository"]) / args["model_version"]
         role = json.loads(args["model_config"])["parameters"][ROLE_PARAMETER]["string_value"]
         self._spec = spec = read_spec(folder / SPEC_FILE)

@@ -15,6 +15,7 @@ from boxcar_server.ops.table import Flag, rules_row
 from boxcar_server.spec import Output
 
 _CLASSES = "classes"
+_MOST_SPELLINGS = 32
 _DROP_IN_FLAGS = Flag.PREPROCESSED | Flag.FIXED_SIZE
 
 
@@ -51,7 +52,7 @@ def rules_for(
 
 def _refuse_misspellings(parameters: Mapping[str, Any], known: list[str]) -> None:
     """Other unknown parameters pass, since Triton can forward headers as parameters."""
-    for name in parameters.keys() - {*known, FINGERPRINT}:
+    for name in sorted(parameters.keys() - {*known, FINGERPRINT})[:_MOST_SPELLINGS]:
         for meant in difflib.get_close_matches(name[:64].lower(), known, n=1, cutoff=0.8):
             raise InvalidInputError(f"there is no request parameter {name!r:.80}; did you mean {meant!r}?")
 
@@ -86,7 +87,7 @@ def _most_detections(value: Any, cap: int) -> int:
 def _wanted(value: Any, class_count: int) -> NDArray[np.bool_]:
     if value is None:
         return np.ones(class_count, bool)
-    ids = [part.strip() for part in str(value).split(",")]
+    ids = {part.strip() for part in str(value).split(",")}
     if not all(re.fullmatch("[0-9]{1,9}", part) and int(part) < class_count for part in ids):
         raise InvalidInputError(
             f'{_CLASSES} must list ids from 0 to {class_count - 1}, such as "0,2", got {value!r:.80}'

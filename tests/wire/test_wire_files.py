@@ -17,6 +17,10 @@ from support.toy import toy_frame
 SCENE = toy_frame((1, 2, 0, 0.9), (4, 6, 2, 0.6), scale=4)[:192]
 
 
+def with_repeated_scans(jpeg):
+    return jpeg[:-2] + jpeg[jpeg.rfind(b"\xff\xda") : -2] * 100 + jpeg[-2:]
+
+
 def assert_same(found, expected):
     """A GPU's JPEG decoder may be a grey level or two from the CPU's."""
     np.testing.assert_array_equal(found["detection_classes"], expected["detection_classes"])
@@ -88,8 +92,10 @@ def test_every_shared_format_gives_the_result_of_its_upright_rgb_version(stock, 
         (encode(SCENE, "JPEG", quality=98)[:-400], "truncated"),
         (encode(SCENE, "JPEG")[:100], "truncated"),
         (encode(SCENE, "PNG")[:-100], "truncated"),
+        (b"\xff\xd8" + b"\xff" * 2_000_000, "pieces"),
+        (with_repeated_scans(encode(SCENE, "JPEG", progressive=True)), "scans"),
     ],
-    ids=["empty", "html", "bad base64", "cut jpeg", "cut header", "cut png"],
+    ids=["empty", "html", "bad base64", "cut jpeg", "cut header", "cut png", "padding", "scans"],
 )
 def test_a_bad_file_is_refused_and_spares_its_batch_mates(stock, server, data, cause):
     good = encode(SCENE, "JPEG")

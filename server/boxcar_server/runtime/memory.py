@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from boxcar_server.arrays import Array, cupy, on_host
 
@@ -28,7 +29,7 @@ def copy_into(target: Array, row: int, source: Array) -> None:
     copy_to(target.data.ptr + row * target.strides[0], source)
 
 
-def pinned(shape: tuple[int, ...], dtype: np.dtype | str) -> Array:
+def pinned(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     """A NumPy array of zeros that kernels can write to, and that copies read without staging."""
     count = math.prod(shape)
     memory = cupy().cuda.alloc_pinned_memory(count * np.dtype(dtype).itemsize)

@@ -1,5 +1,6 @@
 """Putting frames where the letterbox kernel finds them."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,18 +14,20 @@ _ALIGNMENT, _SMALLEST, _LARGEST_KEPT = 256, 32 << 20, 256 << 20
 
 
 class Uploads:
-    """One block of GPU memory that each batch's host frames reuse. GPU frames stay where they are."""
+    """One block of memory that each batch's frames reuse. Those already on this GPU stay where they are."""
 
     def __init__(self) -> None:
         self._block = cupy().cuda.Memory(_SMALLEST)
+        self._device = cupy().cuda.Device().id
 
     def place(self, frames: Sequence[Array], table: NDArray[np.int32]) -> None:
         """Enqueue the uploads, and write each frame's address and strides into its row."""
-        self._reserve(sum(_padded(frame) for frame in frames if on_host(frame)))
+        absent = [on_host(frame) or frame.data.device_id != self._device for frame in frames]
+        self._reserve(sum(map(_padded, itertools.compress(frames, absent))))
         free, memory = self._block.ptr, table[:, MEMORY].view(np.uint32)
         for row, frame in enumerate(frames):
-            if on_host(frame):
-                frame = np.ascontiguousarray(frame)
+            if absent[row]:
+                frame = frame if frame.flags.c_contiguous else frame.copy(order="C")
                 address, free = free, free + _padded(frame)
                 copy_to(address, frame)
             else:
@@ -34,7 +37,9 @@ class Uploads:
     def _reserve(self, needed: int) -> None:
         """Grow by doubling. A block that a few huge photos needed is not kept."""
         if needed > self._block.size or needed <= _LARGEST_KEPT < self._block.size:
-            self._block = cupy().cuda.Memory(max(_SMALLEST, 1 << (needed - 1).bit_length()))
+            self._block = cupy().cuda.Memory(0)  # the old block goes before the new one comes
+            doubled = max(_SMALLEST, 1 << (needed - 1).bit_length())
+            self._block = cupy().cuda.Memory(max(needed, min(doubled, _LARGEST_KEPT)))
 
 
 def _padded(frame: Array) -> int:

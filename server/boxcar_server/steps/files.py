@@ -4,6 +4,7 @@ import base64
 import binascii
 import re
 from collections.abc import Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from PIL import Image
@@ -12,10 +13,13 @@ from boxcar import InvalidInputError
 from boxcar._images import open_image, upright_rgb
 from boxcar_server.arrays import Array
 from boxcar_server.spec import Limits
-from boxcar_server.steps.jpeg import JpegDecoder
+from boxcar_server.steps.jpeg import JPEG_FORMATS, JpegDecoder
 
 _BASE64 = re.compile(rb"(data:[^,]{0,100},)?(?=[A-Za-z0-9+/_-]{24})")
 """Every format that we read has a byte outside that alphabet within its first 24."""
+_SCAN = re.compile(rb"\xff\xda\x00(?:\x08\x01|\x0a\x02|\x0c\x03|\x0e\x04)")
+_MOST_SCANS = 100
+"""A scan of a few bytes can make a decoder visit every pixel."""
 
 
 class ImageFile(NamedTuple):
@@ -34,7 +38,10 @@ def open_file(data: bytes, limits: Limits) -> ImageFile:
             data = base64.urlsafe_b64decode(data[text.end() :] + b"==")
         except binascii.Error as error:
             raise InvalidInputError(f"the file is neither an image nor whole base64: {error}") from error
-    return ImageFile(data, open_image(data, max_pixels=limits.max_pixels))
+    header = open_image(data, max_pixels=limits.max_pixels)
+    if header.format in JPEG_FORMATS and next(islice(_SCAN.finditer(data), _MOST_SCANS, None), None):
+        raise InvalidInputError(f"the JPEG has more than {_MOST_SCANS} scans; encoders write about 10")
+    return ImageFile(data, header)
 
 
 def decode_files(files: Sequence[ImageFile], jpeg: JpegDecoder | None) -> list[Array | InvalidInputError]:
@@ -48,3 +55,5 @@ def _on_cpu(file: ImageFile) -> Array | InvalidInputError:
         return upright_rgb(file.header)
     except InvalidInputError as error:
         return InvalidInputError(str(error))  # without the traceback, which holds the pixels
+    finally:
+        file.header.close()  # frees Pillow's own copy of them

@@ -10,6 +10,7 @@ from PIL import Image
 from boxcar._images import turned_upright
 from boxcar_server.arrays import Array, cupy
 
+JPEG_FORMATS = ("JPEG", "MPO")
 _START_OF_SCAN, _END_OF_IMAGE = b"\xff\xda", b"\xff\xd9"
 _THREADS = 4
 
@@ -49,9 +50,12 @@ class JpegDecoder:
         }
         if not streams:
             return frames
-        images = self._decoder.decode(
-            list(streams.values()), params=self._parameters, cuda_stream=self._stream.ptr
-        )
+        try:
+            images = self._decoder.decode(
+                list(streams.values()), params=self._parameters, cuda_stream=self._stream.ptr
+            )
+        except RuntimeError:
+            return frames
         for index, image in zip(streams, images, strict=True):
             header = files[index][1]
             if image is not None and tuple(image.shape) == (header.height, header.width, 3):
@@ -61,7 +65,7 @@ class JpegDecoder:
 
     def _accept(self, data: bytes, header: Image.Image) -> Any:
         """nvJPEG would fill in a truncated file without a word, so the last scan must have its end."""
-        if header.format not in ("JPEG", "MPO") or header.mode not in ("RGB", "L"):
+        if header.format not in JPEG_FORMATS or header.mode not in ("RGB", "L"):
             return None
         if data.rfind(_END_OF_IMAGE) < data.rfind(_START_OF_SCAN):
             return None

@@ -1,6 +1,5 @@
 """Our counters, beside Triton's on its metrics port."""
 
-import collections
 import threading
 from typing import Any
 
@@ -23,7 +22,7 @@ class Metrics:
     def __init__(self, model: str, stages: tuple[str, ...]) -> None:
         self.totals: dict[str, float] = dict.fromkeys((*_COUNTERS, *stages), 0)
         """Add to these, by counter or by stage."""
-        self._published: collections.Counter[str] = collections.Counter()
+        self._published = dict(self.totals)
         self._metrics: dict[str, Any] = {}
         self._families = {
             name: triton.MetricFamily(name=name, description=text, kind=triton.MetricFamily.COUNTER)
