@@ -37,9 +37,11 @@ def decode_boxes(
     frames, capacity = keys.values.shape
     xp = np if on_host(table) else cupy()
     found = Candidates(
-        xp.empty((frames, capacity, 4), np.float32),
-        *(xp.empty((frames, capacity), dtype) for dtype in (np.float32, np.int32, np.int32)),
-        keys.counts,
+        boxes_xyxy=xp.empty((frames, capacity, 4), np.float32),
+        scores=xp.empty((frames, capacity), np.float32),
+        classes=xp.empty((frames, capacity), np.int32),
+        rows=xp.empty((frames, capacity), np.int32),
+        counts=keys.counts,
     )
     boxes = head.boxes if head.boxes.ndim == 4 else head.boxes[:, :, None]
     boxes = xp.broadcast_to(boxes, (*boxes.shape[:2], class_count, 4))

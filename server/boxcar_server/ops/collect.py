@@ -34,10 +34,13 @@ def collect(candidates: Candidates, kept: Kept, table: Array, *, keypoints: Arra
     points = 0 if keypoints is None else keypoints.shape[2] // 3
     allocate = np.zeros if on_host(table) else cupy().empty
     found = Found(
-        *(allocate((frames, room, 4), np.float32) for _ in range(2)),
-        *(allocate((frames, room), dtype) for dtype in (np.float32, np.int32, np.int32)),
-        allocate((frames, room, points, 3), np.float32),
-        kept.counts,
+        boxes_xyxy=allocate((frames, room, 4), np.float32),
+        canvas_xyxy=allocate((frames, room, 4), np.float32),
+        scores=allocate((frames, room), np.float32),
+        classes=allocate((frames, room), np.int32),
+        rows=allocate((frames, room), np.int32),
+        keypoints=allocate((frames, room, points, 3), np.float32),
+        counts=kept.counts,
     )
     if on_host(table):
         _twin(candidates, kept, table, keypoints, found)

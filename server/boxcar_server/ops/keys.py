@@ -21,7 +21,7 @@ class Keys(NamedTuple):
     """(S,) int32: how many of each list are set."""
 
 
-def make_keys(scores: NDArray[Any], indices: NDArray[Any]) -> NDArray[np.uint64]:
+def make_keys(scores: NDArray[Any], indices: NDArray[Any]) -> Array:
     bits = scores.astype(np.float32).view(np.uint32)
     ordered = np.where(bits & _SIGN, ~bits, bits | _SIGN).astype(np.uint64)
     return ordered << np.uint64(32) | (~indices.astype(np.uint32)).astype(np.uint64)

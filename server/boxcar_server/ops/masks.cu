@@ -27,15 +27,15 @@ struct Axis {
 template <typename T>
 __device__ inline float mix(const char* cell, long long stride, const float* weights, int count) {
   float logit = 0;
-#pragma unroll 16
+#pragma unroll 32
   for (int i = 0; i < count; ++i) logit = fmaf(weights[i], widen(*(const T*)(cell + i * stride)), logit);
   return logit;
 }
 
 // Mixing and RoIAlign are both linear, so each prototype cell is mixed once and one plane is sampled.
-extern "C" __global__ void prototype_masks(View prototypes, View coefficients, const float4* boxes, const int* rows,
-                                           const int* counts, int room, int count, int height, int width,
-                                           float scale_x, float scale_y, int size, u8* masks) {
+extern "C" __global__ void __launch_bounds__(512, 2)
+    prototype_masks(View prototypes, View coefficients, const float4* boxes, const int* rows, const int* counts,
+                    int room, int count, int height, int width, float scale_x, float scale_y, int size, u8* masks) {
   __shared__ float weights[MOST_PROTOTYPES], logits[2 * TILE][2 * TILE + 1];
   const int image = blockIdx.z, tiles = (size + TILE - 1) / TILE;
   for (int place = blockIdx.y; place < counts[image]; place += gridDim.y) {

@@ -8,7 +8,7 @@ from boxcar_server.ops.collect import Found
 from boxcar_server.ops.roi_align import pool_box
 
 MOST_PROTOTYPES = 256
-_THREADS, _TILE, _SLOTS_AT_ONCE = MOST_PROTOTYPES, 32, 64
+_THREADS, _TILE, _SLOTS_AT_ONCE = 512, 32, 32
 
 
 def prototype_masks(

@@ -1,4 +1,5 @@
 enum Activation { NONE, SIGMOID, SOFTMAX };
+constexpr int LOADS = 20;  // that a thread has in flight: this kernel waits on memory, not on arithmetic
 
 // `lanes` neighbouring threads share a row, so that loads coalesce whichever axis is contiguous.
 template <typename T>
@@ -16,10 +17,15 @@ __device__ void filter_scores(View scores, View objectness, View class_ids, cons
 
   float best = -__uint_as_float(0x7f800000);
   int best_column = columns;
-#pragma unroll 16
-  for (int column = lane; column < columns; column += lanes) {
-    const float value = raw(column);
-    if (column != background && value > best) best = value, best_column = column;
+  for (int start = lane; start < columns; start += LOADS * lanes) {
+    float values[LOADS];
+#pragma unroll
+    for (int i = 0; i < LOADS; ++i) values[i] = raw(min(start + i * lanes, columns - 1));
+#pragma unroll
+    for (int i = 0; i < LOADS; ++i) {
+      const int column = start + i * lanes;
+      if (column < columns && column != background && values[i] > best) best = values[i], best_column = column;
+    }
   }
   for (int step = 1; step < lanes; step *= 2) {
     const float other = __shfl_xor_sync(WHOLE_WARP, best, step);
