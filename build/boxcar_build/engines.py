@@ -10,6 +10,7 @@ from boxcar import BoxcarError
 from boxcar_build import cache, hardware
 from boxcar_build.precision import with_precision
 from boxcar_build.quantizing import EIGHT_BIT
+from boxcar_build.quantizing.checking import check_engine
 from boxcar_server import tensorrt_api
 from boxcar_server.layout import SPEC_FILE, batch_buckets
 from boxcar_server.spec import BACKBONE, Precision, Spec
@@ -121,6 +122,8 @@ def _build_in_folder(folder: Path, network: str) -> None:
     (folder / f"{network}.plan").write_bytes(plan)
     if tensorrt_api.is_rtx():
         (folder / f"{network}.kernels").write_bytes(_compile_kernels(plan, spec, network, graph))
+    if precision in EIGHT_BIT:
+        check_engine(spec, folder)
 
 
 if __name__ == "__main__":

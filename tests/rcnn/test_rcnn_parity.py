@@ -150,7 +150,7 @@ def test_the_kernels_on_every_photo(rcnn, photos, assert_parity, tmp_path, monke
 
 def test_mask_rcnn_through_triton(rcnn, photos, assert_parity, tmp_path):
     model = rcnn.small_rcnn(seed=1)
-    build(model, tmp_path, precision="fp32", limits={"max_batch": 2})
+    build(model, tmp_path, device="cpu", limits={"max_batch": 2})
     with serve(tmp_path) as server, Client(server.grpc_url, shrink=False) as client:
         assert_parity(model, photos[:12], client.detect_batch(photos[:12]))
 
