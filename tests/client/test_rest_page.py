@@ -1,21 +1,19 @@
 """The blocks of docs/rest.md, run as they stand."""
 
 import json
-import os
 import re
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from support import ROOT
+from support.commands import activated, tool
+from support.pages import blocks
 from support.toy import LABELS, toy_box, toy_frame
 
-PAGE = (ROOT / "docs" / "rest.md").read_text()
 SCALE = 32
 BOXES = np.array([toy_box(1, 2, scale=SCALE), toy_box(5, 4, scale=SCALE)])
 
@@ -26,21 +24,15 @@ def run_section(toy_server, tmp_path):
     grain = np.random.default_rng(0).integers(0, 16, frame.shape, np.uint8)
     Image.fromarray(frame + grain).save(tmp_path / "photo.jpg", quality=98)
     assert (tmp_path / "photo.jpg").stat().st_size > 1 << 20  # too long to be an argument
-    environment = {
-        **os.environ,
-        "HTTP": toy_server.http_url.removeprefix("http://"),
-        "GRPC": toy_server.grpc_url.removeprefix("grpc://"),
-        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-    }
+    environment = activated(HTTP=toy_server.http_url.split("/")[2], GRPC=toy_server.grpc_url.split("/")[2])
     programs = {"sh": ["bash", "-eo", "pipefail", "-c"], "python": [sys.executable, "-c"]}
 
     def run(title, *needs):
-        if missing := [program for program in needs if not shutil.which(program)]:
-            pytest.skip(f"needs {missing[0]}")
-        section = PAGE.split(f"\n## {title}\n")[1].split("\n## ")[0]
+        for program in needs:
+            tool(program)
         return [
             subprocess.check_output([*programs[language], block], cwd=tmp_path, env=environment, text=True)
-            for language, block in re.findall(r"```(\w+)\n(.*?)```", section, re.DOTALL)
+            for language, block in blocks("docs/rest.md", title)
         ]
 
     return run
@@ -64,7 +56,8 @@ def test_grpcurl(run_section):
     assert np.loadtxt(printed.splitlines()) == pytest.approx(BOXES)
 
 
+@pytest.mark.skipif(not shutil.which("perf_analyzer"), reason="needs perf_analyzer")
 def test_perf_analyzer(run_section):
-    files, frames = run_section("perf_analyzer", "perf_analyzer", "jq")
+    files, frames = run_section("perf_analyzer", "jq")
     for report in (files, frames):
         assert float(re.search(r"Concurrency: 2, throughput: ([\d.]+)", report)[1]) > 0

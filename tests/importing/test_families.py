@@ -6,8 +6,8 @@ import pytest
 from boxcar import Client, InvalidInputError
 from boxcar_build.importing.labels import label_columns
 from boxcar_server.families import FAMILIES, read_head
-from support import ROOT
 from support.graphs import detect, imported, said, write_fixed_head
+from support.pages import blocks
 
 FRAME = np.zeros((64, 64, 3), np.uint8)
 BOX_XYXY, BOX_CXCYWH, ROW = [8, 16, 32, 48], [20, 32, 24, 32], 9
@@ -154,8 +154,7 @@ def test_the_spec_that_a_build_writes_builds_the_same(case, tmp_path):
 
 
 def test_the_family_in_the_guide_works(tmp_path, monkeypatch):
-    guide = (ROOT / "docs" / "adding-a-family.md").read_text()
-    exec(guide.split("```python")[1].split("```")[0], module := {})
+    exec(dict(blocks("docs/adding-a-family.md"))["python"], module := {})
     monkeypatch.setitem(FAMILIES, "scores-first", module["FAMILY"])
     rows = np.roll(rows_of(*ONE_BOX, box_format="xyxy"), 3, axis=1)
     (found,) = detect(imported(write_fixed_head(tmp_path / "new.onnx", {"out": rows})), [FRAME])

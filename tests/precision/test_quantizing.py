@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, numpy_helper
 from onnxruntime import quantization
 from PIL import Image
 
@@ -16,7 +16,7 @@ from boxcar_build.precision import with_precision
 from boxcar_build.repository import network_folder
 from boxcar_server import tensorrt_api
 from boxcar_server.detector import Detector
-from support.toy import toy_frame
+from support.toy import deepened, toy_frame, write_toy_model
 
 FRAME = toy_frame((1, 1, 0, 0.9), (4, 5, 2, 0.6))
 PIXELS = (FRAME.transpose(2, 0, 1)[None] / 255).astype(np.float32)
@@ -24,21 +24,8 @@ STORED = {"int8": TensorProto.INT8, "fp8": TensorProto.FLOAT8E4M3FN}
 
 
 @pytest.fixture(scope="module")
-def deep_model(toy_model, tmp_path_factory):
-    model = onnx.load(toy_model)
-    for node in model.graph.node:
-        node.input[:] = ["same" if name == "images" else name for name in node.input]
-    layers = [("images", "wide", (16, 3)), ("wide", "deep", (16, 16)), ("deep", "hidden", (16, 16))]
-    nodes = []
-    for source, target, shape in [*layers, ("hidden", "same", (3, 16))]:
-        arrays = {f"{target}_w": np.eye(*shape)[..., None, None], f"{target}_b": np.full(shape[0], 0.001)}
-        model.graph.initializer.extend(numpy_helper.from_array(a.astype("f4"), n) for n, a in arrays.items())
-        nodes.append(helper.make_node("Conv", [source, *arrays], [f"{target}_sum"]))
-        nodes.append(helper.make_node("LeakyRelu", [f"{target}_sum"], [target]))
-    for node in reversed(nodes):
-        model.graph.node.insert(0, node)
-    onnx.save(model, path := tmp_path_factory.mktemp("deep") / "deep.onnx")
-    return path
+def deep_model(tmp_path_factory):
+    return deepened(write_toy_model(tmp_path_factory.mktemp("deep") / "deep.onnx"))
 
 
 @pytest.fixture

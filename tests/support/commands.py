@@ -1,6 +1,7 @@
 """Running the `boxcar` command, and outside programs."""
 
 import contextlib
+import importlib
 import os
 import re
 import shutil
@@ -8,6 +9,8 @@ import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
+
+import typer
 
 from support import lacking
 
@@ -20,6 +23,13 @@ def boxcar(*arguments):
 
 def run_boxcar(*arguments, **options):
     return subprocess.run(boxcar(*arguments), capture_output=True, text=True, **options)
+
+
+def verb(name):
+    """The parser of `boxcar NAME`."""
+    app = typer.Typer(add_completion=False)
+    app.command(name)(importlib.import_module(f"boxcar_cli.{name}").command)
+    return typer.main.get_command(app)
 
 
 def activated(**variables):

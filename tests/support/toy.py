@@ -49,6 +49,24 @@ def write_toy_model(path, *, size=SIZE, labels=LABELS):
     return path
 
 
+def deepened(path):
+    """Give a toy model's file four more layers, which change next to nothing but can be quantised."""
+    model = onnx.load(path)
+    for node in model.graph.node:
+        node.input[:] = ["same" if name == "images" else name for name in node.input]
+    layers = [("images", "wide", (16, 3)), ("wide", "deep", (16, 16)), ("deep", "hidden", (16, 16))]
+    nodes = []
+    for source, target, shape in [*layers, ("hidden", "same", (3, 16))]:
+        arrays = {f"{target}_w": np.eye(*shape)[..., None, None], f"{target}_b": np.full(shape[0], 0.001)}
+        model.graph.initializer.extend(numpy_helper.from_array(a.astype("f4"), n) for n, a in arrays.items())
+        nodes.append(helper.make_node("Conv", [source, *arrays], [f"{target}_sum"]))
+        nodes.append(helper.make_node("LeakyRelu", [f"{target}_sum"], [target]))
+    for node in reversed(nodes):
+        model.graph.node.insert(0, node)
+    onnx.save(model, path)
+    return path
+
+
 def toy_frame(*patches, scale=1):
     """A black square frame. Each patch (row, column, class_id, score) paints one cell."""
     frame = np.zeros((SIZE, SIZE, 3), np.uint8)
