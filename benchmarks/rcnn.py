@@ -10,9 +10,7 @@ fetch 28x28 masks, as Boxcar does.
 """
 
 import argparse
-import statistics
 import sys
-import time
 from functools import partial
 from pathlib import Path
 from unittest import mock
@@ -26,6 +24,7 @@ from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
 
 from boxcar import _wire as wire
 from boxcar_build import build
+from boxcar_build.bench.local import median_ms
 from boxcar_build.repository import detectors_in, network_folder
 from boxcar_server.detector import Detector
 
@@ -61,17 +60,6 @@ def photos(size):
     return np.stack([sample_photo(name).resize((size, size)) for name in names])
 
 
-def median_ms(call, seconds):
-    """Each call ends with its results on the host. The warm-up takes a third as long as the timing."""
-    for budget in (seconds / 3, seconds):
-        times, deadline = [], time.perf_counter() + budget
-        while len(times) < 3 or time.perf_counter() < deadline:
-            started = time.perf_counter()
-            call()
-            times.append(time.perf_counter() - started)
-    return 1000 * statistics.median(times)
-
-
 @torch.inference_mode()
 def run_torchvision(model, frames, *, autocast, fetch_masks):
     with torch.autocast("cuda", torch.float16, enabled=autocast and DEVICE == "cuda"):
@@ -88,7 +76,7 @@ def time_torchvision(model, frames, seconds):
         for autocast in (False, True):
             call = partial(run_torchvision, model, frames, autocast=autocast, fetch_masks=not pasted)
             with mock.patch.object(model.transform, "postprocess", postprocess):
-                counts, ms = [len(each["scores"]) for each in call()], median_ms(call, seconds)
+                counts, ms = [len(each["scores"]) for each in call()], median_ms(call, seconds=seconds)
             name = "torchvision" + ", autocast" * autocast + ", unpasted" * (not pasted)
             yield name, ms, f"proposals {proposals[-1]}, detections {counts}"
 
@@ -109,7 +97,7 @@ def compare(name, folder, args):
         pixels = photos(args.size)[:batch]
         frames = list(on_device(pixels))
         counts = detector.detect(frames)[wire.COUNT].ravel().tolist()
-        ours = median_ms(partial(detector.detect, frames), args.seconds)
+        ours = median_ms(partial(detector.detect, frames), seconds=args.seconds)
         print(f"\n{MODELS[name].__name__}, {args.size}x{args.size}, batch {batch}")
         work = f"proposals {[spec.rcnn.proposals] * batch}, detections {counts}"
         print(f"  {'Boxcar, ' + spec.tensor_dtype:32}{ours:8.2f} ms{'':9}  {work}")
