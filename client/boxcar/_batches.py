@@ -1,13 +1,11 @@
 """Frames divided into the requests that one model accepts, and its answers turned back."""
 
 import functools
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from boxcar import _wire as wire
 from boxcar._detections import Detections, unpack
@@ -23,8 +21,6 @@ MAX_REQUEST_BYTES = 63 << 20
 """Triton takes HTTP bodies of up to 64 MiB. A frame that is larger than this travels alone."""
 
 Size = tuple[int, int]
-
-_DRAWABLE = (np.ndarray, str, os.PathLike, bytes, Image.Image)
 
 
 @dataclass
@@ -51,7 +47,7 @@ class Batch:
         """`given` is all of the call's frames, as the caller passed them."""
         if self.sent_hw and sizes_hw.count(self.sent_hw) < len(sizes_hw):
             outputs = _enlarged(outputs, self.sent_hw, sizes_hw)
-        pictures: list[Any] = [given[at] if isinstance(given[at], _DRAWABLE) else None for at in self.frames]
+        pictures = [given[position] for position in self.frames]
         return dict(zip(self.frames, unpack(outputs, self.info, sizes_hw, pictures), strict=True))
 
 

@@ -11,7 +11,7 @@ from boxcar._detections import Detections
 from boxcar._dispatch import CLOSED, Dispatcher
 from boxcar._errors import BoxcarError, InvalidInputError
 from boxcar._frames import FrameLike, gather
-from boxcar._options import Options, settled
+from boxcar._options import MOST_IN_FLIGHT, Options, settled, whole
 from boxcar._remote.address import KEY_VARIABLE, Access, parse_urls, read_certificates
 from boxcar._remote.replica import Replica, Transport
 from boxcar._remote.retries import Retrier
@@ -55,9 +55,8 @@ class Client:
         ca_file: str | os.PathLike[str] | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> None:
-        _check(
-            transport, timeout_s=timeout_s, connect_timeout_s=connect_timeout_s, max_in_flight=max_in_flight
-        )
+        _check(transport, timeout_s=timeout_s, connect_timeout_s=connect_timeout_s)
+        max_in_flight = whole("max_in_flight", max_in_flight, 1, MOST_IN_FLIGHT)
         api_key = os.environ.get(KEY_VARIABLE, "") if api_key is None else api_key
         access = Access(api_key.strip(), dict(headers or {}), read_certificates(ca_file) if ca_file else None)
         open_replica = functools.partial(Replica, name=name, access=access, transport=transport)
@@ -147,9 +146,9 @@ class Client:
             raise BoxcarError("this client connected before a fork; make one in each process")
 
 
-def _check(transport: Transport, **positive: float) -> None:
+def _check(transport: Transport, **times_s: float) -> None:
     if transport not in (known := get_args(Transport)):
         raise InvalidInputError(f"transport must be one of {', '.join(known)}, got {transport!r}")
-    for name, value in positive.items():
-        if not 0 < value <= threading.TIMEOUT_MAX:
+    for name, value in times_s.items():
+        if not (isinstance(value, int | float) and 0 < value <= threading.TIMEOUT_MAX):
             raise InvalidInputError(f"{name} must be a finite number above 0, got {value!r}")

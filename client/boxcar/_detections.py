@@ -1,6 +1,7 @@
 """What a detector found in one frame."""
 
 import io
+import os
 import weakref
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -138,18 +139,17 @@ def unpack(
     outputs: Mapping[str, NDArray[Any]],
     info: ModelInfo,
     sizes_hw: Sequence[tuple[int, int]],
-    pictures: Sequence[Picture] = (),
+    pictures: Sequence[object] = (),
 ) -> list[Detections]:
     """Trim one response into one `Detections` a frame. Rows are copied, so its buffers may be reused.
 
-    `pictures` are the frames as the user gave them, for notebooks to draw on. Pixels are not kept alive.
+    `pictures` are the frames as the user gave them, for notebooks to draw on.
     """
     masks, keypoints, names = outputs.get(_wire.MASKS), outputs.get(_wire.KEYPOINTS), info.labels
     unpacked = []
     for index, (count,) in enumerate(outputs[_wire.COUNT].tolist()):
         class_ids = outputs[_wire.CLASSES][index, :count].copy()
         labels = [names[i] if 0 <= i < len(names) else str(i) for i in class_ids.tolist()]
-        picture = pictures[index] if pictures else None
         detections = Detections(
             boxes_xyxy=outputs[_wire.BOXES][index, :count].copy(),
             scores=outputs[_wire.SCORES][index, :count].copy(),
@@ -159,7 +159,14 @@ def unpack(
             box_masks=None if masks is None else masks[index, :count].copy(),
             keypoints=None if keypoints is None else keypoints[index, :count].copy(),
             mask_paste=info.mask_paste,
-            _shown_on=weakref.ref(picture) if isinstance(picture, (np.ndarray, Image.Image)) else picture,
+            _shown_on=_remembered(pictures[index]) if pictures else None,
         )
         unpacked.append(detections)
     return unpacked
+
+
+def _remembered(picture: object) -> "Picture | weakref.ref[Any] | None":
+    """Results are small and often kept, so they keep no pixels or file contents alive."""
+    if isinstance(picture, (np.ndarray, Image.Image)):
+        return weakref.ref(picture)
+    return picture if isinstance(picture, str | os.PathLike) else None

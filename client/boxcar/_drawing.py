@@ -65,9 +65,10 @@ def _tint(canvas: NDArray[np.uint8], detections: "Detections", box_masks: NDArra
     """Each pixel is blended once, with the colour of the best mask over it."""
     height, width = detections.size_hw
     step = math.ceil(math.sqrt(height * width / MASK_PIXELS))
-    owners = np.zeros((-(-height // step), -(-width // step)), np.uint8, order="F")  # as masks are laid out
+    size_hw = math.ceil(height / step), math.ceil(width / step)
+    owners = np.zeros(size_hw, np.uint8, order="F")  # as masks are laid out
     for row in reversed(range(len(detections))):
-        mask = paste(box_masks[row], detections.boxes_xyxy[row] / step, owners.shape, detections.mask_paste)
+        mask = paste(box_masks[row], detections.boxes_xyxy[row] / step, size_hw, detections.mask_paste)
         shade = _shade(detections.class_ids[row])
         np.copyto(owners[mask.rows, mask.columns], np.uint8(shade), where=mask.window())
     top, left, rows, columns = cv2.boundingRect(owners.T)

@@ -58,22 +58,22 @@ def snapshot(frame: Any) -> Any:
 
 def as_frame(given: Any, position: int) -> Frame:
     if isinstance(given, (np.ndarray, GpuFrame)):
-        return _checked(given)
+        return checked(given)
     if isinstance(given, str | os.PathLike):
         return _file_at(given)
     if isinstance(given, bytes | bytearray | memoryview):
         content = bytes(given)
         return File(f"frame {position}", len(content), content)
     if isinstance(given, Image.Image):
-        return _checked(upright_rgb(given))
+        return checked(upright_rgb(given))
     if hasattr(given, "__array__"):
-        return _checked(np.asarray(given))
+        return checked(np.asarray(given))
     raise InvalidInputError(
         f"a frame must be a path, an image file's bytes, a PIL image or an array, got {type(given).__name__}"
     )
 
 
-def _checked(pixels: Pixels) -> Pixels:
+def checked(pixels: Pixels) -> Pixels:
     shape = pixels.shape
     if pixels.dtype != np.uint8 or len(shape) != 3 or shape[2] != 3 or 0 in shape:
         raise InvalidInputError(f"a frame must be uint8 RGB of shape (H, W, 3), got {pixels.dtype} {shape}")

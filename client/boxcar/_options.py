@@ -10,6 +10,9 @@ from boxcar import _wire as wire
 from boxcar._errors import InvalidInputError
 from boxcar._fingerprint import FINGERPRINT, fingerprint
 
+MOST_IN_FLIGHT = 4096
+"""Each takes a thread."""
+
 Parameters = tuple[tuple[str, float | int | bool | str], ...]
 
 
@@ -57,7 +60,7 @@ def _parameters(options: Options, info: wire.ModelInfo) -> Parameters:
     if (iou := options.get("iou")) is not None:
         parameters["iou_threshold"] = _fraction("iou", iou)
     if (count := options.get("max_detections")) is not None:
-        parameters["max_detections"] = _whole("max_detections", count, 1, info.defaults["max_detections"])
+        parameters["max_detections"] = whole("max_detections", count, 1, info.defaults["max_detections"])
     if (agnostic := options.get("class_agnostic")) is not None:
         parameters["class_agnostic"] = bool(agnostic)
     if (multi_label := options.get("multi_label")) is not None:
@@ -79,7 +82,7 @@ def _fraction(name: str, value: object) -> float:
     return float(value)
 
 
-def _whole(name: str, value: object, lowest: int, highest: float) -> int:
+def whole(name: str, value: object, lowest: int, highest: float) -> int:
     if not isinstance(value, Integral) or not lowest <= int(value) <= highest:
         raise InvalidInputError(f"{name} must be a whole number from {lowest} to {highest}, got {value!r}")
     return int(value)
@@ -100,4 +103,4 @@ def _ids_of(wanted: str | int, labels: tuple[str, ...]) -> list[int]:
             nearest = ", ".join(difflib.get_close_matches(wanted, labels, n=5, cutoff=0))
             raise InvalidInputError(f"the model has no class {wanted!r}; its nearest labels are {nearest}")
         wanted = int(wanted)
-    return [_whole("a class id", wanted, 0, len(labels) - 1 if labels else math.inf)]
+    return [whole("a class id", wanted, 0, len(labels) - 1 if labels else math.inf)]

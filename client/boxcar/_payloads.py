@@ -30,7 +30,7 @@ class PixelPayload:
         return [np.ascontiguousarray(self.on_host(frame)).data.cast("B") for frame in self.frames]
 
     def write_to(self, memory: NDArray[np.uint8]) -> None:
-        rows = np.ndarray(self.shape, np.uint8, memory)
+        rows: NDArray[np.uint8] = np.ndarray(self.shape, np.uint8, memory)
         for index, frame in enumerate(self.frames):
             row = rows[index]
             if (pixels := self.on_host(frame, resize_into=row)) is not row:

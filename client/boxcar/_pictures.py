@@ -19,4 +19,6 @@ def pixels_of(picture: Picture) -> NDArray[np.uint8]:
         return upright_rgb(picture)
     if isinstance(picture, str | os.PathLike):
         picture = Path(picture).read_bytes()
-    return decode_image(picture) if isinstance(picture, bytes) else np.asarray(picture)
+    if isinstance(picture, bytes | bytearray | memoryview):
+        return decode_image(bytes(picture))
+    return np.asarray(picture)

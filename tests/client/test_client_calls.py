@@ -68,6 +68,13 @@ def test_many_frames_of_mixed_sizes_and_kinds_keep_their_order(client):
         assert_is_answer_to(number, found, scale=scale)
 
 
+def test_a_result_does_not_keep_its_files_bytes(client):
+    file = encode(THREE)
+    references = sys.getrefcount(file)
+    found = client.detect(file)
+    assert (len(found), sys.getrefcount(file)) == (3, references)
+
+
 def test_no_frames_and_blank_frames(client):
     assert client.detect_batch([]) == []
     assert [len(found) for found in client.detect_batch(np.stack([THREE, THREE * 0, THREE]))] == [3, 0, 3]

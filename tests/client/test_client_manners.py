@@ -211,6 +211,10 @@ def test_the_other_protocols_port_is_reported(toy_server):
         ({"transport": "fast"}, "one of auto"),
         ({"ca_file": os.devnull}, "no PEM certificate"),
         ({"timeout_s": 0}, "timeout_s must be"),
+        ({"timeout_s": None}, "timeout_s must be"),
+        ({"max_in_flight": 2.5}, "max_in_flight must be a whole number"),
+        ({"headers": {"two words": "1"}}, "name of a header"),
+        ({"headers": {"tenant": 1}}, "^tenant must be one line"),
         ({"api_key": "two\nlines"}, "^the key must be one line"),
     ],
 )

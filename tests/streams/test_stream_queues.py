@@ -115,6 +115,11 @@ def test_an_iterable_that_breaks_keeps_its_frames_and_its_error():
         next(stream)
 
 
+def test_an_endless_source_of_unusable_frames_ends_with_an_error():
+    with pytest.raises(InvalidInputError, match="must be uint8 RGB"):
+        list(Stream(find_nothing, itertools.repeat(np.zeros((4, 4, 3))), batch_size=2))
+
+
 def test_an_outage_has_a_deadline():
     def detect(_):
         raise UnavailableError("nobody home")
@@ -150,5 +155,5 @@ def test_a_cancelled_wait_loses_no_frame():
 
 
 def test_limits_below_one_are_refused():
-    with pytest.raises(InvalidInputError, match="at least 1"):
+    with pytest.raises(InvalidInputError, match="batch_size must be a whole number from 1"):
         Stream(find_nothing, [], batch_size=0)

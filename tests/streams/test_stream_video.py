@@ -7,7 +7,9 @@ import socket
 import threading
 import time
 import traceback
+from http.client import parse_headers
 from http.server import SimpleHTTPRequestHandler
+from socketserver import StreamRequestHandler
 
 import numpy as np
 import pytest
@@ -132,6 +134,19 @@ def test_dead_and_silent_cameras_stall_no_other_source(tmp_path):
             wait_until(lambda: stream.stats["dead"].state == "reconnecting")
             threading.Timer(0.05, stream.close).start()
             assert list(stream) == []
+
+
+@pytest.mark.parametrize(("status", "state"), [(404, "reconnecting"), (401, "failed")])
+def test_a_relay_without_its_camera_is_waited_for_but_not_a_wrong_password(status, state):
+    class Relay(StreamRequestHandler):
+        def handle(self):
+            for _ in self.rfile:
+                sequence = parse_headers(self.rfile)["CSeq"]
+                self.wfile.write(f"RTSP/1.0 {status} No\r\nCSeq: {sequence}\r\n\r\n".encode())
+
+    with listening(Relay) as address, stream_of({"door": f"rtsp://{address}/door"}) as stream:
+        wait_until(lambda: stream.stats["door"].state == state)
+        assert str(status) in stream.stats["door"].problem
 
 
 @pytest.mark.parametrize("source", [987, "file:///no/such/camera", "rtps://127.0.0.1/typo"])

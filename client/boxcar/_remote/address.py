@@ -1,6 +1,7 @@
 """Where servers are, and what it takes to be let in."""
 
 import os
+import re
 import socket
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -22,8 +23,11 @@ class Access:
     ca_pem: str | None
 
     def __post_init__(self) -> None:
+        for name in self.headers:
+            if not re.fullmatch(r"[A-Za-z0-9_.-]+", name):
+                raise InvalidInputError(f"{name!r} cannot be the name of a header")
         for name, value in {"the key": self.api_key, **self.headers}.items():
-            if not (value.isascii() and value.isprintable()):
+            if not (isinstance(value, str) and value.isascii() and value.isprintable()):
                 raise InvalidInputError(f"{name} must be one line of ASCII text")
 
     def all_headers(self, key_prefix: str = "") -> dict[str, str]:

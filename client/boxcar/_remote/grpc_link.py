@@ -33,7 +33,7 @@ _CHANNEL_OPTIONS = (
     ("grpc.keepalive_timeout_ms", 10_000),
 )
 _PARAMETER_FIELDS = {bool: "bool_param", int: "int64_param", float: "double_param", str: "string_param"}
-_DTYPES = {"FP32": np.dtype(np.float32), "INT32": np.dtype(np.int32), "UINT8": np.dtype(np.uint8)}
+_DTYPES: dict[str, type] = {"FP32": np.float32, "INT32": np.int32, "UINT8": np.uint8}
 _RAW_INPUT_TAG = service_pb2.ModelInferRequest.RAW_INPUT_CONTENTS_FIELD_NUMBER << 3 | 2
 
 
@@ -106,7 +106,7 @@ class GrpcLink:
         except grpc.RpcError as error:
             kind = _KINDS.get(error.code(), errors.ServerError)
             raise translate(kind, error.details() or "", self._url) from error
-        except ValueError as error:  # closed by another thread, or a header that gRPC cannot carry
+        except ValueError as error:  # closed by another thread
             raise errors.BoxcarError(f"cannot call {self._url}: {error}") from error
 
 

@@ -1,6 +1,7 @@
 """Many sources through one detector: readers → one line of frames → senders → the consumer."""
 
 import asyncio
+import math
 import time
 import weakref
 from collections import deque
@@ -8,7 +9,7 @@ from collections.abc import Mapping
 from concurrent.futures import Future
 
 from boxcar._detections import Detections
-from boxcar._errors import InvalidInputError
+from boxcar._options import MOST_IN_FLIGHT, whole
 from boxcar._stream.queues import Frame
 from boxcar._stream.results import Result, SourceStats
 from boxcar._stream.sources import Sources, find_sources
@@ -37,9 +38,8 @@ class Stream:
         live: bool = False,
         outage_s: float = 120,
     ) -> None:
-        if batch_size < 1 or max_in_flight < 1:
-            given = f"{batch_size} and {max_in_flight}"
-            raise InvalidInputError(f"batch_size and max_in_flight must be at least 1, got {given}")
+        batch_size = whole("batch_size", batch_size, 1, math.inf)
+        max_in_flight = whole("max_in_flight", max_in_flight, 1, MOST_IN_FLIGHT)
         found = find_sources(sources)
         self.stats = stats = {
             source.name: SourceStats(live=live and source.kind == "frames") for source in found

@@ -7,8 +7,10 @@ import time
 from collections.abc import Iterator
 from http.client import HTTPException
 
+import numpy as np
+
 from boxcar._errors import InvalidInputError
-from boxcar._frames import snapshot
+from boxcar._frames import checked, snapshot
 from boxcar._pictures import Picture
 from boxcar._stream.queues import Frame, Queues, Stopped
 from boxcar._stream.results import SourceStats
@@ -43,7 +45,9 @@ class Reader:
             self._put(_download(target) if isinstance(target, str) else target, 0.0)
         elif kind == "frames":
             for frame in target:
-                self._put(snapshot(frame), self._elapsed_s())
+                if isinstance(picture := snapshot(frame), np.ndarray):
+                    checked(picture)  # or an endless source of such frames would never end
+                self._put(picture, self._elapsed_s())
         else:
             self._read_video()
 
@@ -96,11 +100,13 @@ class Reader:
                 self._warn(f"the video is truncated or damaged; {stats.read}{of_total} frames could be read")
 
     def _may_come_up(self, error: Exception) -> bool:
-        """A camera that is off is waited for. A wrong password, a wrong path or a file is not."""
+        """A camera that is off is waited for. A wrong password or a file is not."""
         import av
 
         if self._source.kind != "url" or url_suffix(self._source.target) in RECORDING_SUFFIXES:
             return False
+        if isinstance(error, av.HTTPNotFoundError):  # an RTSP relay's word for a camera that is off
+            return bool(self._source.target.lower().startswith("rtsp"))
         passing = isinstance(error, OSError | av.ExitError | av.EOFError | av.HTTPServerError)
         return passing and not isinstance(error, FileNotFoundError | PermissionError)
 

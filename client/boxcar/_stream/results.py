@@ -1,6 +1,6 @@
 """What a stream gives its consumer."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
@@ -32,7 +32,7 @@ class Result:
         return pixels_of(self._picture)
 
     def _repr_png_(self) -> bytes:
-        return self.detections._repr_png_()
+        return replace(self.detections, _shown_on=self._picture)._repr_png_()
 
 
 @dataclass

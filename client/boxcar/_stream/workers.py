@@ -41,6 +41,7 @@ class Workers:
         self._failures: dict[str, str] = {}
         self._crash: Exception | None = None
         self._warned_at = -outage_s
+        self._may_run_on = len(sources) > 1 or any(source.kind == "frames" for source in sources)
         lanes = _lanes(sources)
         self.queues = Queues(readers=len(lanes), batch_size=batch_size, max_in_flight=max_in_flight)
         jobs = [partial(self._read, lane) for lane in lanes] + [partial(self._send)] * max_in_flight
@@ -123,8 +124,9 @@ class Workers:
                     log.warning("%s (trying again for %g s)", error, self._outage_s)
 
     def _fail(self, name: str, error: Exception) -> None:
+        """Logged at once, unless the stream is about to end with this very error."""
         problem = (getattr(error, "strerror", None) or str(error)).removeprefix(f"{name}: ")
-        if name not in self._failures and (len(self._stats) > 1 or self._stats[name].live):
+        if name not in self._failures and (self._may_run_on or self._stats[name].live):
             log.error("%s: %s", name, problem)
         self._failures.setdefault(name, problem)
         self._stats[name].state, self._stats[name].problem = "failed", problem
