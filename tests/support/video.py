@@ -23,7 +23,8 @@ def number_seen(detections):
 def write_video(target, frames, *, rotation=0, mirrored=False, muxer=None, options=None):
     with av.open(target, "w", muxer, options) as container:
         stream = container.add_stream("libx264", RATE, {"crf": "10", **(LIVE_CODING if muxer else {})})
-        stream.set_display_rotation(rotation, hflip=mirrored)
+        if rotation or mirrored:
+            stream.set_display_rotation(rotation, hflip=mirrored)
         for number, pixels in enumerate(frames):
             if number == 0:
                 stream.height, stream.width = pixels.shape[:2]
