@@ -7,7 +7,7 @@ metadata:
 spec:
   predictor:
     minReplicas: 1
-    maxReplicas: 4
+    maxReplicas: 4  # KServe adds pods by CPU use
     terminationGracePeriodSeconds: 55
     model:
       modelFormat: {name: boxcar}

@@ -54,6 +54,8 @@ spec:
         - {name: cache, mountPath: /cache}
         - {name: shm, mountPath: /dev/shm}
         - {name: tmp, mountPath: /tmp}
+  tolerations:
+    - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
   volumes:
     - {name: cache, emptyDir: {}}
     - {name: shm, emptyDir: {medium: Memory, sizeLimit: 4Gi}}

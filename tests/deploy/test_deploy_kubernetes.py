@@ -79,7 +79,7 @@ def test_the_engine_is_built_on_the_gpus_that_serve_it():
     for container in pod["initContainers"] + pod["containers"]:
         assert container["resources"]["limits"]["nvidia.com/gpu"] == 2
     spec = parse_spec(yaml.safe_load(manifests["ConfigMap", "demo-boxcar"]["data"]["boxcar.yaml"]))
-    assert (spec.device, spec.serving.gpus) == ("gpu", (0, 1))
+    assert (spec.device, spec.serving.gpus, spec.serving.instances) == ("gpu", (0, 1), 2)
 
 
 def test_another_model_replaces_the_pods():
@@ -146,7 +146,7 @@ def kserve(name):
 
 
 def test_the_kserve_runtime_is_a_valid_pod(tmp_path):
-    spec = {key: kserve("runtime")["spec"][key] for key in ("containers", "volumes")}
+    spec = {key: kserve("runtime")["spec"][key] for key in ("containers", "volumes", "tolerations")}
     validate([{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "runtime"}, "spec": spec}], tmp_path)
 
 

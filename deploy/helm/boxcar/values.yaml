@@ -12,8 +12,12 @@ model:
   name: detector
   # Any volume source, such as {persistentVolumeClaim: {claimName: models}}.
   volume: {}
-  # Further keys of boxcar.yaml, such as {topology: fused, limits: {max_batch: 16}}.
-  spec: {}
+  # Further keys of boxcar.yaml, such as `topology: fused`, which is faster and bears overload better.
+  spec:
+    serving:
+      # Of each step, on each GPU. Each needs two cores and 6 GiB of the GPU, so raise it with `resources`.
+      # Left to itself, a build would count the node's cores and not the pod's.
+      instances: 2
 
 # Holds downloads, engines and compiled kernels. Empty: each pod has its own, and builds once.
 # Pods can share a ReadWriteMany claim, and then start without building.
