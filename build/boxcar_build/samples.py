@@ -1,9 +1,6 @@
 """A few frames that stand for a user's pictures and videos."""
 
-import contextlib
 import importlib.resources
-import itertools
-import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -52,7 +49,10 @@ def read_samples(files: Sequence[MediaFile], *, most: int) -> Iterator[Sample]:
     for path, is_video in files:
         try:
             if is_video:
-                yield from _video_frames(path, (most - len(files)) // videos + 1)
+                from boxcar_build.video_samples import video_samples  # FFmpeg is slow to load
+
+                for place, pixels in video_samples(path, (most - len(files)) // videos + 1):
+                    yield Sample(f"{path}, {place}", pixels)
             else:
                 yield Sample(str(path), pixels_of(path))
         except InvalidInputError as error:
@@ -61,22 +61,3 @@ def read_samples(files: Sequence[MediaFile], *, most: int) -> Iterator[Sample]:
 
 def _spread(items: list[T], most: int) -> list[T]:
     return items if len(items) <= most else [items[index * len(items) // most] for index in range(most)]
-
-
-def _video_frames(path: Path, most: int) -> Iterator[Sample]:
-    import av
-
-    from boxcar._stream.video import Video
-
-    try:
-        with contextlib.closing(Video(path, on_skip=lambda: None)) as video:
-            total = video.total_frames or sum(1 for _ in video)
-        if not total:
-            raise InvalidInputError("the video has no frame that can be decoded")
-        step = math.ceil(total / most)
-        with contextlib.closing(Video(path, on_skip=lambda: None)) as video:
-            frames = itertools.islice(enumerate(video), step // 2, None, step)
-            for index, (_, pixels) in itertools.islice(frames, most):
-                yield Sample(f"{path}, frame {index}", pixels)
-    except av.FFmpegError as error:
-        raise InvalidInputError(f"not a picture or a video that can be read ({error.strerror})") from error

@@ -1,7 +1,9 @@
+import numpy as np
 import pytest
 
 from boxcar import InvalidInputError
 from boxcar_build.samples import choose_files, read_samples
+from support.video import write_video
 
 
 def names(sources, most):
@@ -24,3 +26,22 @@ def test_a_file_that_is_no_video_is_named(tmp_path):
     (tmp_path / "cut.mp4").write_bytes(bytes(100))
     with pytest.raises(InvalidInputError, match=r"cut\.mp4: not a picture or a video"):
         names([tmp_path], 4)
+
+
+@pytest.mark.parametrize("muxer", ["mp4", "matroska", "mpegts"])
+def test_a_long_video_is_sampled_at_key_frames_all_through_it(tmp_path, muxer):
+    brightening = (np.full((16, 16, 3), number // 16, np.uint8) for number in range(3200))
+    video = write_video(tmp_path / "long.mp4", brightening, muxer=muxer)
+    samples = list(read_samples(choose_files([str(video)], most=4), most=4))
+    assert [sample.name.rpartition(", ")[2] for sample in samples] == [
+        f"near {s} s" for s in (16, 48, 80, 112)
+    ]
+    np.testing.assert_allclose([sample.pixels.mean() for sample in samples], [25, 75, 125, 175], atol=4)
+
+
+def test_a_video_that_ends_before_its_first_sample_is_named(tmp_path):
+    noise = np.random.default_rng(0).integers(0, 255, (40, 32, 32, 3), np.uint8)
+    video = write_video(tmp_path / "cut.mp4", noise, options={"movflags": "faststart"})
+    video.write_bytes(video.read_bytes()[: video.stat().st_size // 4])
+    with pytest.raises(InvalidInputError, match=r"cut\.mp4: the video is empty or cut short"):
+        names([video], 1)
