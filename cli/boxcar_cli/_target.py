@@ -1,13 +1,12 @@
 """`--model` or `--url`: the detector that a command talks to."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
-from typing import Annotated, Any
+from collections.abc import Iterator
+from typing import Annotated, Any, cast
 
 import typer
 
 from boxcar import Client, InvalidInputError
-from boxcar._wire import DEFAULT_NAME
 
 ModelOption = Annotated[
     str | None,
@@ -32,17 +31,17 @@ NameOption = Annotated[str, typer.Option("--name", metavar="NAME", help="The det
 @contextlib.contextmanager
 def connect(model: str | None, url: str | None, name: str, **client_options: Any) -> Iterator[Client]:
     """A client of the server at `url`, or of one that serves `model` until the block ends."""
+    check_one_target(model, url)
     with contextlib.ExitStack() as stack:
-        if model is not None and url is None:
+        if model is not None:
             from boxcar_build import serve  # a plain install is the client alone
+            from boxcar_build.serving.choosing import choose_detector
 
             server = stack.enter_context(serve(model))
-            url, name = server.grpc_url, _served_name([spec.name for spec in server.detectors], name)
-        elif url is None or model is not None:
-            raise InvalidInputError("give either --model MODEL, to serve it here, or --url URL, of a server")
-        yield stack.enter_context(Client(url, name=name, **client_options))
+            url, name = server.grpc_url, choose_detector(server.detectors, name, model).name
+        yield stack.enter_context(Client(cast(str, url), name=name, **client_options))
 
 
-def _served_name(names: Sequence[str], asked: str) -> str:
-    """A spec file or a built folder names its own detector, and need not be told it again."""
-    return names[0] if len(names) == 1 and asked == DEFAULT_NAME else asked
+def check_one_target(model: str | None, url: str | None) -> None:
+    if (model is None) == (url is None):
+        raise InvalidInputError("give either --model MODEL, to serve it here, or --url URL, of a server")

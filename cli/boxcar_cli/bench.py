@@ -12,7 +12,7 @@ from rich.console import Console
 from boxcar import BoxcarError, InvalidInputError
 from boxcar._remote.replica import Transport
 from boxcar._wire import DEFAULT_NAME
-from boxcar_cli._target import ModelOption, NameOption, UrlOption
+from boxcar_cli._target import ModelOption, NameOption, UrlOption, check_one_target
 
 if TYPE_CHECKING:
     from boxcar_build.bench.runs import Bench, Run
@@ -45,8 +45,12 @@ def command(
     calibrate: Annotated[str | None, _option("Pictures that set 8-bit scales.", "DIR", _BUILD)] = None,
     topology: Annotated[str | None, _option("Three Triton models, or one.", "ensemble|fused", _BUILD)] = None,
     max_batch: Annotated[int | None, _option("Frames in one run of the engine.", "N", _BUILD)] = None,
-    json_file: Annotated[Path | None, _option("Write the figures here.", "FILE", None, "--json")] = None,
-    plot: Annotated[Path | None, _option("Draw them here, as PNG, SVG or PDF.", "FILE")] = None,
+    json_file: Annotated[
+        Path | None, _option("Write the figures here.", "FILE", None, "--json", dir_okay=False)
+    ] = None,
+    plot: Annotated[
+        Path | None, _option("Draw them here, as PNG, SVG or PDF.", "FILE", dir_okay=False)
+    ] = None,
 ) -> None:
     """Measure throughput, latency and time by stage, beside the bare engine."""
     from boxcar_build.bench.photos import read_photos
@@ -66,6 +70,8 @@ def command(
     )
     keys = {"topology": topology, "limits": None if max_batch is None else {"max_batch": max_batch}}
     bench = Bench(grid, read_photos(sources or ()), {key: value for key, value in keys.items() if value})
+    for file in filter(None, (json_file, plot)):
+        file.parent.mkdir(parents=True, exist_ok=True)
     if model is None:
         runs = iter([bench.server(cast(str, url), name, metrics)])
     elif precisions:
@@ -85,8 +91,6 @@ def _report(
         runs.append(run)
         console.print(*tables_of(run), sep="\n")
     console.print(*comparison_of(runs), sep="\n")
-    for file in filter(None, (json_file, plot_file)):
-        file.parent.mkdir(parents=True, exist_ok=True)
     if json_file:
         json_file.write_text(json.dumps(as_json(runs, bench.grid, bench.photos), indent=2) + "\n")
     if plot_file and (measured := [run for run in runs if run.points]):
@@ -100,8 +104,7 @@ def _report(
 def _check_target(
     model: str | None, url: str | None, metrics: str | None, building: Sequence[object]
 ) -> None:
-    if (model is None) == (url is None):
-        raise InvalidInputError("give either --model MODEL, to serve it here, or --url URL, of a server")
+    check_one_target(model, url)
     if metrics is not None and url is None:
         raise InvalidInputError("--metrics goes with --url; with --model they are read anyway")
     if any(value is not None for value in building) and (model is None or Path(model).is_dir()):

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 _PROBLEMS_SHOWN = 5
+_REPORT = Path("boxcar-verify.html")
 
 
 def command(
@@ -27,14 +28,13 @@ def command(
         str | None,
         typer.Option("--name", metavar="NAME", help="The detector's name, if MODEL does not give it."),
     ] = None,
-    report: Annotated[Path, typer.Option(metavar="FILE", help="The HTML report.")] = Path(
-        "boxcar-verify.html"
-    ),
+    report: Annotated[Path, typer.Option(metavar="FILE", dir_okay=False, help="The HTML report.")] = _REPORT,
 ) -> None:
     """Compare a served detector with its model, and name the stage where they part."""
     from boxcar_build.verify.page import report_page
     from boxcar_build.verify.running import verify
 
+    report.parent.mkdir(parents=True, exist_ok=True)
     found = verify(model, sources or (), url=url, name=name)
     print(f"reference  {found.reference}\nserved     {found.served}\nframes     {len(found.figures)}\n")
     for stage in found.stages:
@@ -47,7 +47,6 @@ def command(
         typer.echo(f"  {typer.format_filename(frame)}: {text}")
     if len(problems) > _PROBLEMS_SHOWN:
         print(f"  and {len(problems) - _PROBLEMS_SHOWN} more")
-    report.parent.mkdir(parents=True, exist_ok=True)
     report.write_bytes(report_page(found))
     print(f"The report is {report}.")
     if found.first_difference:

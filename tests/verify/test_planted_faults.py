@@ -39,8 +39,12 @@ def problems(report):
 
 
 @pytest.mark.parametrize("protocol", ["grpc_url", "http_url"])
-def test_without_a_fault_every_stage_agrees(faulty, patches, protocol):
+def test_without_a_fault_every_stage_agrees(faulty, patches, protocol, monkeypatch):
     model, server = faulty("")
+    monkeypatch.setenv(
+        "http_proxy", server.metrics_url.removesuffix("/metrics")
+    )  # no proxy, so it must go unused
+    monkeypatch.setenv("no_proxy", "")
     report = verify(model, [patches], url=getattr(server, protocol))
     names = ["pixels", "head", "candidates", "kept boxes", "masks", "end to end"]
     assert [(stage.name, stage.status) for stage in report.stages] == [(name, "agrees") for name in names]

@@ -141,14 +141,17 @@ def _sending(send: Send, frames: Sequence[Any], batch: int, senders: range) -> I
     stop, answered = threading.Event(), threading.Semaphore(0)
 
     def keep_sending(batches: Iterator[list[Any]]) -> None:
+        """Its spans leave no gap until after the stop, so even the shortest window lies in one."""
         try:
             send(next(batches))
+            started, stopping = time.monotonic(), False
         finally:
             answered.release()
-        while not stop.is_set():
-            request, started = next(batches), time.monotonic()
-            send(request)
-            spans.append((started, time.monotonic()))
+        while not stopping:
+            send(next(batches))
+            stopping, ended = stop.is_set(), time.monotonic()
+            spans.append((started, ended))
+            started = ended
 
     with ThreadPoolExecutor(len(senders)) as threads:
         loops = [threads.submit(keep_sending, batches_of(frames, batch, first=at * batch)) for at in senders]

@@ -27,10 +27,8 @@ def _latency(axes: Axes, runs: Sequence[Run]) -> None:
     for run in runs:
         for batch, group in itertools.groupby(run.points, lambda point: point.batch):
             points = list(group)
-            speeds, p50s = (
-                [point.rate.frames_per_s for point in points],
-                [point.rate.p50_ms for point in points],
-            )
+            speeds = [point.rate.frames_per_s for point in points]
+            p50s = [point.rate.p50_ms for point in points]
             label = f"{run.label}, batch {batch}" if run.costs else f"batch {batch}"
             colour = axes.plot(speeds, p50s, "o-", label=label)[0].get_color()
             axes.vlines(

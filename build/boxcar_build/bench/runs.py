@@ -7,8 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from boxcar import BoxcarError, Client, Detections, InvalidInputError
-from boxcar._wire import DEFAULT_NAME
+from boxcar import BoxcarError, Client, Detections
 from boxcar_build import build, hardware, serve
 from boxcar_build.bench.local import Cost, LocalDetector
 from boxcar_build.bench.photos import Photos
@@ -16,6 +15,7 @@ from boxcar_build.bench.served import Grid, Point, Target, measure_grid
 from boxcar_build.plans import refresh_plans
 from boxcar_build.quantizing import EIGHT_BIT
 from boxcar_build.repository import detectors_in
+from boxcar_build.serving.choosing import choose_detector
 from boxcar_build.verify.matching import agreement
 from boxcar_server.spec import Spec
 
@@ -64,7 +64,7 @@ class Bench:
         return self._loaded(Run(url, name), target)
 
     def folder(self, repository: Path, name: str) -> Run:
-        spec = _detector_in(repository, name)
+        spec = choose_detector(detectors_in(repository), name, repository)
         with tempfile.TemporaryDirectory() as scratch:
             return self._measure(spec, refresh_plans(repository, Path(scratch)))
 
@@ -80,11 +80,9 @@ class Bench:
             reference = LocalDetector(spec, repository, self.photos).detections()
         for precision in precisions:
             scales = {"calibrate": calibrate} if calibrate and precision in EIGHT_BIT else {}
+            keys = {**self.spec_keys, **scales, "precision": precision}
             try:
-                with _built(model, {**self.spec_keys, **scales, "precision": precision}) as (
-                    spec,
-                    repository,
-                ):
+                with _built(model, keys) as (spec, repository):
                     yield self._measure(spec, repository, reference)
             except BoxcarError as error:
                 yield Run(precision, "not measured", error=str(error))
@@ -117,16 +115,6 @@ def _built(model: str, spec_keys: Mapping[str, Any]) -> Iterator[tuple[Spec, Pat
         repository = Path(scratch, "repository")
         spec = build(model, repository, **spec_keys)
         yield spec, refresh_plans(repository, Path(scratch))  # which refuses if the build made no plan
-
-
-def _detector_in(repository: Path, name: str) -> Spec:
-    specs = {spec.name: spec for spec in detectors_in(repository)}
-    if len(specs) == 1 and name == DEFAULT_NAME:
-        return next(iter(specs.values()))
-    if name not in specs:
-        cure = f"give --name with one of {', '.join(specs)}" if specs else "write one with boxcar build"
-        raise InvalidInputError(f"{repository} holds no detector named {name!r}; {cure}")
-    return specs[name]
 
 
 def _setting(spec: Spec) -> str:

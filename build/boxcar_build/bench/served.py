@@ -61,10 +61,8 @@ class Point:
 
 
 def measure_grid(target: Target, grid: Grid, photos: Photos) -> Iterator[Point]:
-    batches, concurrencies = (
-        grid.batches_for(target.max_batch),
-        sorted({*grid.concurrencies}) or CONCURRENCIES,
-    )
+    batches = grid.batches_for(target.max_batch)
+    concurrencies = sorted({*grid.concurrencies}) or CONCURRENCIES
     processes = min(grid.processes, max(concurrencies))
     with contextlib.closing(LoadGenerator(photos, processes=processes)) as generator:
         for batch in batches:

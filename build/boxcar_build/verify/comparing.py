@@ -29,6 +29,8 @@ class Served:
     window: Window | None
     """None where only the public model can be reached."""
     description: str
+    in_tf32: bool = False
+    """Its FP32 layers round as FP16 does."""
 
 
 def compare(reference: Reference, served: Served, samples: Iterable[Sample]) -> Report:
@@ -37,7 +39,7 @@ def compare(reference: Reference, served: Served, samples: Iterable[Sample]) -> 
     health, figures, precision = Health(reference), [], reference.spec.precision
     for sample in samples:
         inside = served.window.look(sample.pixels) if served.window else None
-        precision = _precision(reference.spec.precision, inside)
+        precision = _precision(reference.spec.precision, served, inside)
         checks, figure = _compare_frame(
             reference, served.client, sample, inside, TOLERANCES[precision], health
         )
@@ -54,11 +56,11 @@ def compare(reference: Reference, served: Served, samples: Iterable[Sample]) -> 
     )
 
 
-def _precision(stated: Precision, inside: Inside | None) -> Precision:
+def _precision(stated: Precision, served: Served, inside: Inside | None) -> Precision:
     """The server's tensors show whether it runs in FP32 or FP16, but not whether it has 8-bit layers."""
     if inside is None or stated in EIGHT_BIT:
         return stated
-    return "fp16" if inside.half else "fp32"
+    return "fp16" if inside.half or served.in_tf32 else "fp32"
 
 
 def _compare_frame(
@@ -84,9 +86,7 @@ def _compare_frame(
             canvas_picture(side[name][0], reference.spec.input) for side in (check.expected, inside.tensors)
         ]
     drawn = drawn_picture(expected, frame), drawn_picture(got, frame)
-    figure = Figure(
-        sample.name, got.size_hw, drawn, (len(expected), len(got)), whole.unmatched, tuple(canvases)
-    )
+    figure = Figure(sample.name, drawn, (len(expected), len(got)), whole.unmatched, tuple(canvases))
     return {**checks, END_TO_END: whole}, figure
 
 

@@ -44,9 +44,8 @@ def check_boxes(comparison: Comparison, tolerance: Tolerance, *, masks: bool = T
     if len(got):
         largest["in score"] = float(np.abs(expected.scores - got.scores).max())
         largest["px"] = float(apart_px(expected, got).max())
-    for check in (_check_keypoints(expected, got, tolerance), check_masks(comparison, tolerance))[
-        : 1 + masks
-    ]:
+    of_masks = check_masks(comparison, tolerance) if masks else Check()
+    for check in (_check_keypoints(expected, got, tolerance), of_masks):
         largest |= check.largest
         outliers += check.outliers
     cut = [str(each) for each in comparison.unmatched if each.verdict is Verdict.CAP and each.missing]

@@ -63,7 +63,8 @@ def _shift(expected: Array, got: Array) -> tuple[int, int] | None:
     steps = range(-reach, reach + 1)
     shifts = sorted(itertools.product(steps, steps), key=lambda xy: math.hypot(*xy))
     moved = (xy for xy in shifts if _same(np.roll(expected, xy, (2, 1))[inner], got[inner]))
-    return next(filter(any, itertools.islice(moved, 1)), None)  # none, if only the rim differs
+    nearest = next(moved, None)
+    return None if nearest == (0, 0) else nearest  # (0, 0) if only the rim differs
 
 
 def _is_linear(expected: Array, got: Array) -> bool:

@@ -84,7 +84,6 @@ class Figure:
     """One frame as the report shows it. Pictures are JPEG files: the reference's, then the server's."""
 
     name: str
-    size_hw: tuple[int, int]
     drawn: tuple[bytes, bytes]
     counts: tuple[int, int]
     unmatched: tuple[Unmatched, ...]

@@ -15,12 +15,14 @@ from boxcar_build.progress import working
 from boxcar_build.repository import detectors_in, network_folder
 from boxcar_build.request import read_request
 from boxcar_build.samples import choose_files, read_samples, stock_photos
+from boxcar_build.serving.choosing import choose_detector
 from boxcar_build.verify.comparing import Served, compare
 from boxcar_build.verify.original import original_of
 from boxcar_build.verify.reference import Reference
 from boxcar_build.verify.results import Report
 from boxcar_build.verify.served import SLOW_FRAME_S, InProcess, Steps, Window
 from boxcar_server.layout import SPEC_FILE
+from boxcar_server.tensorrt_api import is_rtx
 
 MOST_FRAMES = 32
 
@@ -39,7 +41,10 @@ def verify(
     files = choose_files(sources or stock_photos(), most=MOST_FRAMES)
     repository = Path(model).expanduser()
     is_built = repository.is_dir()
-    request = read_request(_spec_file_in(repository, name) if is_built else model, {})
+    if is_built:
+        name = choose_detector(detectors_in(repository), name or DEFAULT_NAME, model).name
+        model = repository / name / SPEC_FILE
+    request = read_request(model, {})
     name = name or request.asked.name
     with contextlib.ExitStack() as stack:
         scratch, built = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="boxcar-"))), None
@@ -60,17 +65,9 @@ def verify(
         window: Window | None = steps if steps.can_be_called() else None
         if built and window is None:
             window = InProcess(built, network_folder(repository, built), reference)
+        in_tf32 = built is not None and built.device == "gpu" and is_rtx()
         where = f"{name}, served on the {built.device.upper()}" if built else f"{name} at {address}"
         with working("comparing"):
-            return compare(reference, Served(client, window, where), read_samples(files, most=MOST_FRAMES))
-
-
-def _spec_file_in(repository: Path, name: str | None) -> Path:
-    names = [spec.name for spec in detectors_in(repository)]
-    chosen = name or (names[0] if len(names) == 1 else DEFAULT_NAME)
-    if chosen not in names:
-        held = (
-            f"Give --name with one of: {', '.join(names)}." if names else "It holds none that Boxcar built."
-        )
-        raise InvalidInputError(f"{repository} has no detector named {chosen}. {held}")
-    return repository / chosen / SPEC_FILE
+            return compare(
+                reference, Served(client, window, where, in_tf32), read_samples(files, most=MOST_FRAMES)
+            )

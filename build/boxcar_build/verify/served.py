@@ -22,6 +22,8 @@ from boxcar_server.spec import Spec
 from boxcar_server.stages.stage import CANDIDATES, TABLE, Tensors
 
 SLOW_FRAME_S = 600
+_GRPC_OPTIONS = [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)]
+"""Like the client, it goes to the server itself whatever $http_proxy says."""
 _NEVER = 2.0
 """An IoU threshold that suppresses nothing."""
 
@@ -67,7 +69,7 @@ class Steps:
         access = Access(os.environ.get(KEY_VARIABLE, "").strip(), {}, None)
         self._headers = access.all_headers("triton-grpc-protocol-" if grpc else "")
         self._deadline = {"client_timeout": SLOW_FRAME_S} if grpc else {}
-        options = {} if grpc else {"network_timeout": SLOW_FRAME_S}
+        options = {"channel_args": _GRPC_OPTIONS} if grpc else {"network_timeout": SLOW_FRAME_S}
         self._triton = self._api.InferenceServerClient(
             url.authority() + url.path, ssl=url.uses_tls, **options
         )
@@ -78,7 +80,8 @@ class Steps:
     def can_be_called(self) -> bool:
         """Not those of a fused detector, nor those behind a gateway that passes only public models."""
         with contextlib.suppress(InferenceServerException):
-            return bool(self._triton.is_model_ready(f"{self._name}_backbone", headers=self._headers))
+            backbone = f"{self._name}_backbone"
+            return bool(self._triton.is_model_ready(backbone, headers=self._headers, **self._deadline))
         return False
 
     def look(self, frame: Array) -> Inside:
