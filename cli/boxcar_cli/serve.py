@@ -25,7 +25,12 @@ def command(
     metrics_port: int = 8002,
     api_key_file: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Require the key in this file. BOXCAR_API_KEY does the same."),
+        typer.Option(
+            metavar="FILE",
+            exists=True,
+            dir_okay=False,
+            help="Require the key in this file. BOXCAR_API_KEY does the same.",
+        ),
     ] = None,
     grpc_tls: Annotated[
         Path | None,
@@ -70,4 +75,7 @@ def command(
         try:
             server.wait()
         except KeyboardInterrupt:
-            typer.echo("Finishing accepted requests. Press Ctrl-C again to stop at once.", err=True)
+            with contextlib.suppress(KeyboardInterrupt):
+                typer.echo("Finishing accepted requests. Press Ctrl-C again to stop at once.", err=True)
+                server.stop(drain_s=drain_seconds)
+            server.stop()

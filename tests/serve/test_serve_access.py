@@ -11,7 +11,7 @@ import pytest
 from boxcar import AuthenticationError, BoxcarError, Client, InvalidInputError
 from boxcar_build import serve
 from support.answers import numbered_frame
-from support.commands import FREE_PORTS, boxcar, running, write_certificate
+from support.commands import FREE_PORTS, boxcar, run_boxcar, running, write_certificate
 from support.guarded import HTTP_CALLS, answering
 
 KEY = "s3same=,:$(open)"
@@ -70,6 +70,9 @@ def test_the_client_works_through_tls_and_a_key_file(toy_model, tmp_path, monkey
                 assert list(client.detect(numbered_frame(1)).labels) == ["green"]
             with pytest.raises(AuthenticationError):
                 Client(url, ca_file=tmp_path / "tls.crt").detect(numbered_frame(1))
+        variables = {"BOXCAR_API_KEY": KEY, "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH": "tls.crt"}
+        arguments = "verify", toy_model, "--url", server.grpc_url
+        assert "at every stage" in run_boxcar(*arguments, cwd=tmp_path, env=os.environ | variables).stdout
         with pytest.raises(BoxcarError):
             plain = server.grpc_url.replace("grpcs", "grpc")
             Client(plain, api_key=KEY, connect_timeout_s=0.3).detect(numbered_frame(1))
@@ -86,6 +89,7 @@ def test_the_client_works_through_tls_and_a_key_file(toy_model, tmp_path, monkey
         ({"grpc_tls": "absent"}, "No such file"),
         ({"triton_flags": ["--http-address", "127.0.0.2"]}, "use --host"),
         ({"triton_flags": ["--allow-http=false"]}, "health checks"),
+        ({"triton_flags": ["--help"]}, "run: .*tritonserver --help"),
     ],
 )
 def test_unusable_access_options_are_refused(echo, options, message):

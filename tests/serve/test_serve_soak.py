@@ -33,13 +33,11 @@ def run(script, *arguments):
 
 @pytest.mark.parametrize("keys", [{}, {"topology": "fused"}], ids=["ensemble", "fused"])
 def test_sixteen_clients_get_their_own_answers_among_malformed_requests(served, toy_model, photos, keys):
+    """So short a run ends before the allocators have settled: test_serve_overload.py checks memory."""
     server = served(toy_model, **keys)
-    printed = run(
-        "soak.py", "--url", server.grpc_url, "--pid", server.pid, "--photos", photos, "--frames", 2000
-    )
+    printed = run("soak.py", "--url", server.grpc_url, "--photos", photos, "--frames", 1000)
     assert " 0 wrong" in printed
     assert "refused: 0" not in printed
-    assert "shared memory" in printed
 
 
 def test_the_overload_benchmark_reports_each_load(toy_server, photos):

@@ -73,6 +73,7 @@ def test_a_busy_port_is_named(echo):
 
 
 def test_folders_that_are_no_repository_are_explained(echo, tmp_path):
+    (tmp_path / "photos").mkdir()
     for folder, message in [(tmp_path, "holds no models"), (echo / "echo", "folder that holds it")]:
         with pytest.raises(InvalidInputError, match=message), serve(folder):
             pass
@@ -95,7 +96,7 @@ def test_a_plan_is_refused_by_a_triton_without_the_tensorrt_backend(toy_model, t
 
 
 def test_newer_flags_go_only_to_a_triton_that_has_them(toy_server):
-    spec = toy_server.detectors[0].model_copy(update={"device": "cpu"})
+    spec = toy_server.detectors[0].model_copy(update={"device": "cpu", "backend": "onnxruntime"})
     newer = {"--allow-client-shm", "--http-max-input-size"}
     triton = Triton(find_triton().home, (2, 68))
     vars(triton)["flags"] = newer
@@ -105,6 +106,12 @@ def test_newer_flags_go_only_to_a_triton_that_has_them(toy_server):
     assert tuning_flags(triton, [spec], alone=True, client_shm=False) == [size]
     vars(triton)["flags"] = set()
     assert tuning_flags(triton, [spec], alone=True, client_shm=True) == []
+
+
+def test_a_plans_instances_get_a_thread_each(toy_server):
+    spec = toy_server.detectors[0].model_copy(update={"device": "cpu", "backend": "tensorrt_plan"})
+    flags = tuning_flags(find_triton(), [spec], alone=True, client_shm=True)
+    assert "--backend-config=tensorrt,execution-policy=BLOCKING" in flags
 
 
 def test_each_gpu_gets_a_pool_for_the_detectors_on_it(toy_server):

@@ -1,11 +1,13 @@
 import os
 import signal
+import subprocess
 from concurrent.futures import wait
 from pathlib import Path
 
 import psutil
 import pytest
 
+from boxcar_build import serve
 from boxcar_build.serving.process import is_dead
 from support.answers import assert_answers_frame, numbered_frame
 from support.commands import FREE_PORTS, boxcar, running
@@ -26,7 +28,7 @@ def belongings(pid, temporary):
     return left
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
 def test_nothing_is_left_behind(echo, tmp_path, ending):
     command = boxcar("serve", echo, *FREE_PORTS)
     with running(command, environment={"TMPDIR": str(tmp_path)}, start_new_session=True) as server:
@@ -38,6 +40,19 @@ def test_nothing_is_left_behind(echo, tmp_path, ending):
             assert server.process.wait() == 0
             assert not left()
             assert len(server.process.stderr.readlines()) == 1
+
+
+def test_the_next_server_removes_the_shared_memory_of_one_that_was_killed_whole(echo, toy_server, tmp_path):
+    in_use = {*Path("/dev/shm").glob(f"boxcar_{os.getpid()}_*")}
+    with running(boxcar("serve", echo, *FREE_PORTS), environment={"TMPDIR": str(tmp_path)}) as server:
+        pid = server.process.pid
+        server.process.send_signal(signal.SIGSTOP)
+        for process in reversed(psutil.Process(pid).children(recursive=True)):
+            process.kill()
+        assert len([*Path("/dev/shm").glob(f"boxcar_{pid}_*")]) > 1
+    with serve(echo):
+        assert not [*Path("/dev/shm").glob(f"boxcar_{pid}_*")]
+    assert in_use and all(region.exists() for region in in_use)
 
 
 def test_a_second_ctrl_c_ends_the_drain(echo, tmp_path):
@@ -54,19 +69,23 @@ def test_a_second_ctrl_c_ends_the_drain(echo, tmp_path):
 
 def test_ctrl_c_while_a_model_loads(tmp_path):
     repository = echo_repository(tmp_path / "slow", model="import time; time.sleep(3000)" + ECHO_MODEL)
-    with psutil.Popen(
-        boxcar("serve", repository, *FREE_PORTS), env=os.environ | {"TMPDIR": str(tmp_path)}
-    ) as process:
-        wait_until(lambda: processes_of(process.pid, "echo"))
-        left = belongings(process.pid, tmp_path)
-        process.send_signal(signal.SIGINT)
-        process.wait(60)
+    command = boxcar("serve", repository, *FREE_PORTS)
+    with subprocess.Popen(command, env=os.environ | {"TMPDIR": str(tmp_path)}) as process:
+        try:
+            wait_until(lambda: len([*Path("/dev/shm").glob(f"boxcar_{process.pid}_*")]) > 1)
+            left = belongings(process.pid, tmp_path)
+            process.send_signal(signal.SIGINT)
+            process.wait(60)
+        finally:
+            process.kill()
     assert not left()
 
 
 def test_sigterm_turns_health_red_and_answers_requests_that_are_between_steps(toy_model, tmp_path):
     command = boxcar("serve", gated_repository(toy_model, tmp_path), *FREE_PORTS, "--drain-seconds=120")
-    with running(command) as server, stock_client(server) as client:
+    (temporary := tmp_path / ".temporary").mkdir()
+    with running(command, environment={"TMPDIR": str(temporary)}) as server, stock_client(server) as client:
+        left = belongings(server.process.pid, temporary)
         with held(tmp_path, "detector_backbone"):
             futures = [frames(client, numbered_frame(number)) for number in range(50)]
             wait_until(lambda: waiting_requests(server, "detector_backbone") > 0)
@@ -77,3 +96,4 @@ def test_sigterm_turns_health_red_and_answers_requests_that_are_between_steps(to
         for number, future in enumerate(futures):
             assert_answers_frame(future.result(), number)
         assert server.process.wait() == 0
+        assert not left()

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from boxcar import BoxcarError, InvalidInputError
 from boxcar_build.hardware import gpus
 from boxcar_build.serving.triton import Triton
-from boxcar_build.step_configs import cuda_pool_bytes
+from boxcar_build.step_configs import THREAD_AN_INSTANCE, cuda_pool_bytes
 from boxcar_server.spec import Spec
 
 MIB = 1 << 20
@@ -22,13 +22,15 @@ _OURS = {
 }
 
 
-def check_extra_flags(flags: Iterable[str]) -> None:
+def check_extra_flags(triton: Triton, flags: Iterable[str]) -> None:
     """Refuse those that would move or switch off what the server is watched and guarded through."""
     for name in (flag.partition("=")[0] for flag in flags):
         if name in _OURS:
             raise InvalidInputError(f"{name} cannot be passed to Triton; use {_OURS[name]}, before the --")
-        if name in ("--allow-http", "--allow-metrics"):
-            raise InvalidInputError(f"{name} cannot be passed to Triton: health checks and draining need it")
+        if name in ("--allow-grpc", "--allow-http", "--allow-metrics"):
+            raise InvalidInputError(f"{name} cannot be passed to Triton: clients and health checks need it")
+        if name == "--help":
+            raise InvalidInputError(f"to list Triton's flags, run: {triton.binary} --help")
 
 
 def tuning_flags(triton: Triton, specs: Sequence[Spec], *, alone: bool, client_shm: bool) -> list[str]:
@@ -39,6 +41,8 @@ def tuning_flags(triton: Triton, specs: Sequence[Spec], *, alone: bool, client_s
     if specs:
         largest = max(max(spec.limits.max_bytes * 4 // 3, spec.limits.max_pixels * 3) for spec in specs)
         flags.append(f"--http-max-input-size={largest + MIB}")
+    if any(spec.backend == "tensorrt_plan" for spec in specs):
+        flags.append(THREAD_AN_INSTANCE)
     pools = pool_sizes(specs)
     flags += [
         f"--cuda-memory-pool-byte-size={gpu}:{min(size, _pool_cap(gpu))}" for gpu, size in pools.items()

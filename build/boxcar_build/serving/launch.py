@@ -12,7 +12,7 @@ from boxcar._remote.address import KEY_VARIABLE
 from boxcar_build.building import build
 from boxcar_build.cache import cache_dir
 from boxcar_build.plans import refresh_plans
-from boxcar_build.repository import CONFIG_FILE, detectors_in, owner_of
+from boxcar_build.repository import CONFIG_FILE, detectors_in, owner_of, versions_of
 from boxcar_build.serving.access import plan_access
 from boxcar_build.serving.endpoints import reserve
 from boxcar_build.serving.flags import MIB, check_extra_flags, tuning_flags
@@ -43,7 +43,7 @@ def serve(
     """
     triton = find_triton()
     triton.check_numpy()
-    check_extra_flags(triton_flags)
+    check_extra_flags(triton, triton_flags)
     with contextlib.ExitStack() as stack:
         endpoints = stack.enter_context(reserve(host, grpc=grpc_port, http=http_port, metrics=metrics_port))
         tls = None if grpc_tls is None else Path(grpc_tls)
@@ -86,7 +86,7 @@ def _repository_of(source: str | os.PathLike[str], scratch: Path) -> Path:
         build(source, folder)
     elif (folder / CONFIG_FILE).exists():
         raise InvalidInputError(f"{source} is one model of a repository. Serve the folder that holds it.")
-    elif not _model_folders(folder):
+    elif not any(versions_of(model) or (model / CONFIG_FILE).exists() for model in _model_folders(folder)):
         raise InvalidInputError(
             f"{source} holds no models. Write some with: boxcar build MODEL --out {source}"
         )

@@ -1,6 +1,7 @@
 """One tritonserver process, with the model processes and shared memory that it makes."""
 
 import contextlib
+import fcntl
 import os
 import secrets
 import signal
@@ -12,6 +13,9 @@ from pathlib import Path
 import psutil
 
 from boxcar_build.serving.triton import STUB
+
+SHM = Path("/dev/shm")
+_CLAIM = "claim"
 
 
 @contextlib.contextmanager
@@ -27,11 +31,33 @@ def finally_run(script: str, *arguments: object) -> Iterator[None]:
             waiter.communicate(b"\n")  # a forked child of ours may hold the pipe open, so closing won't do
 
 
+@contextlib.contextmanager
+def _claimed_shm_prefix() -> Iterator[str]:
+    """For the names of one Triton's shared memory. A locked file among them shows that they are in use."""
+    for claim in SHM.glob(f"boxcar_*_{_CLAIM}"):
+        with contextlib.suppress(OSError):
+            _remove_if_abandoned(claim)
+    prefix = f"boxcar_{os.getpid()}_{secrets.token_hex(4)}_"
+    with (SHM / f"{prefix}{_CLAIM}").open("xb") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield prefix
+
+
+def _remove_if_abandoned(claim: Path) -> None:
+    """A pod's /dev/shm outlives a container that was killed whole, as for want of memory."""
+    if claim.lstat().st_uid == os.geteuid():
+        with claim.open("r+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            for region in SHM.glob(claim.name.removesuffix(_CLAIM) + "*"):
+                region.unlink()
+
+
 class TritonProcess:
     """Leads a session of its own: Ctrl-C reaches only us, and one signal reaches all of it."""
 
     def __init__(self, command: Sequence[str], environment: Mapping[str, str], log_path: Path) -> None:
-        shm_prefix = f"boxcar_{os.getpid()}_{secrets.token_hex(4)}_"
+        self._cleanup = contextlib.ExitStack()
+        shm_prefix = self._cleanup.enter_context(_claimed_shm_prefix())
         with log_path.open("ab") as log:
             self._popen = subprocess.Popen(
                 [*command, f"--backend-config=python,shm-region-prefix-name={shm_prefix}"],
@@ -43,9 +69,8 @@ class TritonProcess:
             )
         self.pid = self._popen.pid
         self._process = psutil.Process(self.pid)
-        self._cleanup = contextlib.ExitStack()
-        script = 'kill -9 "-$1" 2>/dev/null; rm -f /dev/shm/"$2"*'
-        self._cleanup.enter_context(finally_run(script, self.pid, shm_prefix))
+        script = 'kill -9 "-$1" 2>/dev/null; rm -f "$2"*'
+        self._cleanup.enter_context(finally_run(script, self.pid, SHM / shm_prefix))
 
     def ending(self) -> str | None:
         """How it ended, or None while it runs."""

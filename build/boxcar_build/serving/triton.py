@@ -3,6 +3,7 @@
 import functools
 import importlib.metadata
 import os
+import platform
 import re
 import subprocess
 import sys
@@ -85,8 +86,9 @@ def find_triton() -> Triton:
     wheel = next(iter(importlib.metadata.distributions(name=WHEEL)), None)
     if wheel is None or wheel.version != WHEEL_VERSION:
         raise BoxcarError(
-            f"Triton is not installed: it comes with {WHEEL} {WHEEL_VERSION}. On Linux, install "
-            "boxcar-triton with its [server] extra; elsewhere, use Docker Compose."
+            f"Triton is not installed. It comes with boxcar-triton's [server] extra, as {WHEEL} "
+            f"{WHEEL_VERSION}, on Linux with Python 3.12 or older (uv venv --python 3.12), and this is "
+            f"{platform.system()} with Python {platform.python_version()}. Elsewhere, use Docker Compose."
         )
     return Triton(Path(str(wheel.locate_file("pytriton/tritonserver"))), WHEEL_TRITON)
 
