@@ -1,6 +1,5 @@
 """Precision lives in the ONNX graph: a strongly typed engine computes in the types that it is given."""
 
-import graphlib
 import tempfile
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import onnx
 import onnxruntime
 from onnxruntime.transformers import float16
 
+from boxcar_build.importing.tidying import sort_nodes
 from boxcar_build.quantizing.qdq import for_tensorrt
 from boxcar_server.spec import Precision
 
@@ -19,7 +19,7 @@ def with_precision(graph: onnx.ModelProto, precision: Precision) -> onnx.ModelPr
     # onnxruntime would move Q/DQ nodes as it folds. The importer has folded around them.
     prepared = fold_constants(graph) if precision == "fp16" else for_tensorrt(graph, precision)
     converted: onnx.ModelProto = float16.convert_float_to_float16(prepared)
-    _sort_nodes(converted.graph)
+    sort_nodes(converted)  # the converter puts its casts last
     return converted
 
 
@@ -35,20 +35,3 @@ def fold_constants(graph: onnx.ModelProto) -> onnx.ModelProto:
     del folded.opset_import[:]  # onnxruntime lists every domain that it knows
     folded.opset_import.extend(graph.opset_import)
     return folded
-
-
-def _sort_nodes(graph: onnx.GraphProto) -> None:
-    """The converter puts its casts last, after the nodes that read them."""
-    nodes = list(graph.node)
-    makers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
-    needs = {
-        index: [makers[name] for name in _reads(node) if name in makers] for index, node in enumerate(nodes)
-    }
-    order = list(graphlib.TopologicalSorter(needs).static_order())
-    del graph.node[:]
-    graph.node.extend(nodes[index] for index in order)
-
-
-def _reads(node: onnx.NodeProto) -> list[str]:
-    inner = [name for attribute in node.attribute for child in attribute.g.node for name in _reads(child)]
-    return [*node.input, *inner]
