@@ -1,5 +1,9 @@
 """A YOLOv8 engine with NMS inside it, for the TensorRT versions that can build one."""
 
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
 import cupy
 import numpy as np
 import onnx
@@ -8,11 +12,14 @@ from onnx import TensorProto, helper, numpy_helper
 from boxcar_build.engines import build_engine
 from boxcar_build.precision import with_precision
 from boxcar_server import tensorrt_api
+from boxcar_server.arrays import Array
 
 KINDS = ("EfficientNMS_TRT", "INMSLayer")
 
 
-def engine_with_nms(kind, graph_file, pixels, *, score, iou, most=300):
+def engine_with_nms(
+    kind: str, graph_file: Path, pixels: Array, *, score: float, iou: float, most: int = 300
+) -> Callable[[], None]:
     """A function that runs it on `pixels` and waits. Raises BoxcarError where TensorRT refuses."""
     model = with_precision(onnx.load(graph_file), "fp16")
     graph = model.graph
@@ -25,10 +32,15 @@ def engine_with_nms(kind, graph_file, pixels, *, score, iou, most=300):
     return _runner(build_engine(model, precision="fp32"), pixels)  # the graph is in FP16 already
 
 
-def _add_plugin(graph, score, iou, most):
+def _add_plugin(graph: onnx.GraphProto, score: float, iou: float, most: int) -> None:
     types = {"count": TensorProto.INT32, "boxes": TensorProto.FLOAT16, "scores": TensorProto.FLOAT16}
     types["classes"] = TensorProto.INT32
-    options = {"score_threshold": score, "iou_threshold": iou, "max_output_boxes": most, "box_coding": 1}
+    options: dict[str, Any] = {
+        "score_threshold": score,
+        "iou_threshold": iou,
+        "max_output_boxes": most,
+        "box_coding": 1,
+    }
     options |= {"background_class": -1, "score_activation": 0, "plugin_version": "1"}
     graph.node.append(helper.make_node("Transpose", ["nms_scores"], ["nms_by_box"], perm=[0, 2, 1]))
     graph.node.append(helper.make_node(KINDS[0], ["nms_boxes", "nms_by_box"], list(types), **options))
@@ -37,9 +49,13 @@ def _add_plugin(graph, score, iou, most):
         tensorrt_api.tensorrt().init_libnvinfer_plugins(tensorrt_api.logger(), "")
 
 
-def _add_layer(graph, score, iou, most):
+def _add_layer(graph: onnx.GraphProto, score: float, iou: float, most: int) -> None:
     """The indices are only summed, which spares this peer the gathers that a real one needs."""
-    limits = {"nms_most": np.array([most]), "nms_iou": np.float32([iou]), "nms_score": np.float32([score])}
+    limits: dict[str, Array] = {
+        "nms_most": np.array([most]),
+        "nms_iou": np.float32([iou]),  # type: ignore[arg-type]
+        "nms_score": np.float32([score]),  # type: ignore[arg-type]
+    }
     graph.initializer.extend(numpy_helper.from_array(value, name) for name, value in limits.items())
     inputs = ["nms_boxes", "nms_scores", *limits]
     graph.node.append(helper.make_node("NonMaxSuppression", inputs, ["nms_kept"], center_point_box=1))
@@ -47,14 +63,14 @@ def _add_layer(graph, score, iou, most):
     graph.output.append(helper.make_tensor_value_info("sum", TensorProto.INT64, None))
 
 
-def _runner(plan, pixels):
+def _runner(plan: bytes, pixels: Array) -> Callable[[], None]:
     trt = tensorrt_api.tensorrt()
     engine = trt.Runtime(tensorrt_api.logger()).deserialize_cuda_engine(plan)
     context, stream = engine.create_execution_context(), cupy.cuda.get_current_stream()
     names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
     buffers = [pixels, *(cupy.empty(tuple(engine.get_tensor_shape(name)), "int64") for name in names[1:])]
 
-    def run():
+    def run() -> None:
         for name, buffer in zip(names, buffers, strict=True):
             context.set_tensor_address(name, buffer.data.ptr)
         if not context.execute_async_v3(stream.ptr):

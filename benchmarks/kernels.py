@@ -9,7 +9,9 @@ of the engine's time is by CUDA events.
 import argparse
 import functools
 import tempfile
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import cupy
 import numpy as np
@@ -23,6 +25,7 @@ from boxcar._images import decode_image
 from boxcar_build import build
 from boxcar_build.bench import local
 from boxcar_build.repository import network_folder
+from boxcar_server.arrays import Array
 from boxcar_server.detector import Detector
 from boxcar_server.ops.boxes import decode_boxes
 from boxcar_server.ops.head import Head
@@ -39,20 +42,22 @@ SPEED_UPS = {0.25: 30, 0.001: 15}
 median_ms = functools.partial(local.median_ms, seconds=0.15)
 
 
-def replayed_ms(enqueue):
+def replayed_ms(enqueue: Callable[[], Any]) -> tuple[float, Any]:
     graph, outputs = capture(enqueue)
     stream = cupy.cuda.get_current_stream()
     return median_ms(lambda: (graph.launch(stream), stream.synchronize())), outputs
 
 
-def agree(ours, theirs):
+def agree(ours: int, theirs: int) -> dict[str, Any]:
     """A peer that does another job is no peer. Its FP16 corners move a few boxes across the threshold."""
     if abs(ours - theirs) > 0.03 * ours + 1:
         raise RuntimeError(f"we keep {ours} boxes and the peer keeps {theirs}")
     return {"boxes kept": ours, "by the peer": theirs}
 
 
-def post_processing(report, model, detector, frames, score):
+def post_processing(
+    report: Report, model: str, detector: Detector, frames: Sequence[Array], score: float
+) -> None:
     rules = {"score_threshold": score, "iou_threshold": IOU}
     stage_ms = {name: seconds * 1000 for name, seconds in detector.stage_times(frames, rules).items()}
     tensors, stages = detector.trace(frames, rules), detector.runner.stages[2:]
@@ -61,8 +66,8 @@ def post_processing(report, model, detector, frames, score):
     )
     what = f"Decode + NMS{'' if prototypes is None else ' + masks'}, batch {BATCH}, score {score}"
 
-    def peer():
-        return torch_peers.per_image(
+    def peer() -> list[tuple[torch.Tensor, torch.Tensor | None]]:
+        return torch_peers.per_image(  # type: ignore[no-any-return]
             head, prototypes, classes=len(detector.info.labels), score=score, iou=IOU
         )
 
@@ -75,10 +80,12 @@ def post_processing(report, model, detector, frames, score):
         gpu_ms = graph_seconds(lambda: run_stages(stages, tensors))[0] * 1000
         report.add(Row(what, model, "the engine", gpu_ms, stage_ms["backbone"], at_most=0.1))
     candidates = [array.get() for array in tensors[CANDIDATES]]
-    report.add(nms_alone(f"score {score}", model, *candidates[:3], candidates[4], tensors[TABLE].get()))
+    report.add(nms_alone(f"score {score}", model, *candidates[:3], candidates[4], tensors[TABLE].get()))  # type: ignore[call-arg]
 
 
-def nms_alone(what, model, boxes, scores, classes, counts, table):
+def nms_alone(
+    what: str, model: str, boxes: Array, scores: Array, classes: Array, counts: Array, table: Array
+) -> Row:
     """Both sides sort the candidates, which come shuffled, and keep every survivor."""
     room, class_count = int(counts.max()), 80
     present = np.arange(room) < counts[:, None]
@@ -98,13 +105,13 @@ def nms_alone(what, model, boxes, scores, classes, counts, table):
     )
     groups, order = np.arange(len(counts))[:, None] * class_count + classes, rng.permutation(counts.sum())
     flat = [torch.as_tensor(array[present][order]).cuda() for array in (boxes, scores, groups)]
-    details = agree(int(kept.counts.get().sum()), len(torch_peers.one_batched_nms(*flat, IOU)))
-    peer_ms = median_ms(lambda: torch_peers.one_batched_nms(*flat, IOU))
+    details = agree(int(kept.counts.get().sum()), len(torch_peers.one_batched_nms(*flat, IOU)))  # type: ignore[call-arg]
+    peer_ms = median_ms(lambda: torch_peers.one_batched_nms(*flat, IOU))  # type: ignore[call-arg]
     measure, against = f"NMS alone, {counts.sum():,} candidates, {what}", "one torchvision batched_nms call"
     return Row(measure, model, against, ours_ms, peer_ms, at_least=3, details=details)
 
 
-def crowd(table, count=5000):
+def crowd(table: Array, count: int = 5000) -> Row:
     """One class of small boxes, most of which survive."""
     rng = np.random.default_rng(1)
     corners = rng.uniform(0, 630, (BATCH, count, 2))
@@ -113,7 +120,9 @@ def crowd(table, count=5000):
     return nms_alone("a crowd", "synthetic", boxes, scores, classes, np.full(BATCH, count, np.int32), table)
 
 
-def in_engine(report, model, detector, frames, graph_file):
+def in_engine(
+    report: Report, model: str, detector: Detector, frames: Sequence[Array], graph_file: Path
+) -> None:
     for kind in KINDS:
         for score in SPEED_UPS:
             tensors = detector.trace(frames, {"score_threshold": score, "iou_threshold": IOU})
@@ -122,12 +131,12 @@ def in_engine(report, model, detector, frames, graph_file):
             except BoxcarError as error:
                 report.note(f"no engine with {kind}", str(error))
                 break
-            ours_ms, _ = replayed_ms(lambda tensors=tensors: run_stages(detector.runner.stages[1:], tensors))
+            ours_ms, _ = replayed_ms(lambda tensors=tensors: run_stages(detector.runner.stages[1:], tensors))  # type: ignore[misc]
             what = f"Engine + NMS, batch {BATCH}, score {score}"
             report.add(Row(what, model, f"an engine with {kind}", ours_ms, median_ms(peer)))
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--json", type=Path, metavar="FILE")
     report = Report(parser.parse_args().json)
@@ -139,7 +148,7 @@ def main():
             spec = build(DATA / "models" / f"{model}.onnx", folder, topology="fused", device="gpu")
             networks = network_folder(Path(folder), spec)
             detector = Detector(spec, networks)
-            with detector.runner.stream:
+            with detector.runner.stream:  # type: ignore[union-attr]
                 for score in SPEED_UPS:
                     with report.attempt(f"{model}, score {score}"):
                         post_processing(report, model, detector, frames, score)

@@ -10,10 +10,12 @@ import argparse
 import itertools
 import math
 import time
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from PIL import Image
 from pycocotools.coco import COCO
 from safetensors.torch import load_file, save_file
@@ -30,8 +32,12 @@ from torchvision.ops.feature_pyramid_network import LastLevelMaxPool
 CANVAS, CHANNELS, HIDDEN = 320, 64, 512
 BODY_RATE, HEAD_RATE, WARM_UP = 2e-4, 1e-3, 0.05
 
+Target = dict[str, torch.Tensor]
+Example = tuple[torch.Tensor, tuple[int, int], Target]
+Batch = tuple[ImageList, list[Target]]
 
-def small_mask_rcnn(classes, canvas):
+
+def small_mask_rcnn(classes: int, canvas: int) -> MaskRCNN:
     backbone = resnet_fpn_backbone(backbone_name="resnet18", weights=None, trainable_layers=3)
     backbone.fpn = FeaturePyramidNetwork([64, 128, 256, 512], CHANNELS, LastLevelMaxPool())
     backbone.out_channels = CHANNELS
@@ -58,14 +64,16 @@ def small_mask_rcnn(classes, canvas):
     return model
 
 
-def read_photos(folder, count):
+def read_photos(folder: Path, count: int | None) -> tuple[COCO, dict[int, NDArray[np.uint8]]]:
     """The annotations, and the first `count` photos by id. Class n is the n-th category, from 1."""
     coco = COCO(folder / "instances.json")
     files = {n: folder / "images" / coco.imgs[n]["file_name"] for n in sorted(coco.imgs)[:count]}
     return coco, {n: np.array(Image.open(file).convert("RGB")) for n, file in files.items()}
 
 
-def examples_of(coco, photos, model, device):
+def examples_of(
+    coco: COCO, photos: dict[int, NDArray[np.uint8]], model: MaskRCNN, device: str
+) -> Iterator[Example]:
     """Each photo's canvas, size on it and targets, resized once and left on the device."""
     class_of = {category: n for n, category in enumerate(sorted(coco.cats), start=1)}
     canvas = model.transform.max_size
@@ -91,7 +99,7 @@ def examples_of(coco, photos, model, device):
         )
 
 
-def batches_of(examples, size):
+def batches_of(examples: Sequence[Example], size: int) -> Iterator[Batch]:
     order = itertools.chain.from_iterable(torch.randperm(len(examples)).tolist() for _ in itertools.count())
     while True:
         pixels, sizes, targets = zip(*(examples[n] for n in itertools.islice(order, size)), strict=True)
@@ -99,20 +107,20 @@ def batches_of(examples, size):
         yield ImageList(canvases, list(sizes)), list(targets)
 
 
-def losses_of(model, images, targets):
+def losses_of(model: MaskRCNN, images: ImageList, targets: list[Target]) -> dict[str, torch.Tensor]:
     with torch.autocast("cuda", torch.bfloat16, enabled=images.tensors.is_cuda):
         maps = model.backbone(images.tensors)
     maps = {name: features.float().contiguous() for name, features in maps.items()}  # anchors take this dtype
     proposals, rpn_losses = model.rpn(images, maps, targets)
-    return rpn_losses | model.roi_heads(maps, proposals, images.image_sizes, targets)[1]
+    return rpn_losses | model.roi_heads(maps, proposals, images.image_sizes, targets)[1]  # type: ignore[no-any-return]
 
 
-def pad_regions(_, inputs):
+def pad_regions(_: nn.Module, inputs: tuple[torch.Tensor, ...]) -> torch.Tensor:
     """cuDNN plans afresh for each new number of regions, so allow few. The loss skips the spare rows."""
     return nn.functional.pad(inputs[0], (0, 0, 0, 0, 0, 0, 0, -len(inputs[0]) % 64))
 
 
-def train(model, batches, seconds):
+def train(model: MaskRCNN, batches: Iterator[Batch], seconds: float) -> None:
     """The learning rate follows the clock, so the schedule fits the budget at any speed."""
     body = set(model.backbone.body.parameters())
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
@@ -121,14 +129,14 @@ def train(model, batches, seconds):
     ]
     optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.99), weight_decay=0)
     model.roi_heads.mask_head.register_forward_pre_hook(pad_regions)
-    sum(losses_of(model, *next(batches)).values()).backward()  # loads the kernels before the clock starts
+    sum(losses_of(model, *next(batches)).values()).backward()  # type: ignore[union-attr]  # loads the kernels before the clock starts
     started, step = time.monotonic(), 0
     while (spent := (time.monotonic() - started) / seconds) < 1:
         for group, rate in zip(optimizer.param_groups, (BODY_RATE, HEAD_RATE), strict=True):
             group["lr"] = rate * min(spent / WARM_UP, (step + 1) / 20, math.cos(spent * math.pi / 2))
         optimizer.zero_grad()
         losses = losses_of(model, *next(batches))
-        sum(losses.values()).backward()
+        sum(losses.values()).backward()  # type: ignore[union-attr]
         nn.utils.clip_grad_norm_(trained, 5, error_if_nonfinite=True)
         optimizer.step()
         if (step := step + 1) % 50 == 1:
@@ -140,12 +148,12 @@ def train(model, batches, seconds):
     print(f"{step} steps in {seconds:g} s")
 
 
-def add_shared_options(parser):
+def add_shared_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--canvas", type=int, default=CANVAS, help="its side, a multiple of 32")
     parser.add_argument("--photos", type=int, help="use only the first so many")
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     for name in ("coco_dir", "body", "out"):
         parser.add_argument(name, type=Path)

@@ -11,13 +11,16 @@ import asyncio
 import contextlib
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor, ProcessPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import traffic
 import tritonclient.grpc as triton
 import tritonclient.grpc.aio as triton_aio
+from numpy.typing import NDArray
 from tritonclient.utils import InferenceServerException
 
 from boxcar import _wire as wire
@@ -27,11 +30,19 @@ LOADS = (0.5, 2, 5)
 RULES = {"score": 0.25, "iou": 0.45}
 PARAMETERS = {"score_threshold": RULES["score"], "iou_threshold": RULES["iou"]}
 
+Batch = tuple[str, tuple[int, ...]]
+"""A shared-memory region's name, and the shape of the frames in it."""
+Record = tuple[float, float, str]
+
 
 @contextlib.contextmanager
-def shared_batch(target, photos):
+def shared_batch(
+    target: traffic.Target, photos: Sequence[Path]
+) -> Iterator[tuple[Batch, list[traffic.Answer]]]:
     """An input that names a batch in shared memory, and the answers that it gets from an idle server."""
-    frames = np.stack([traffic.load(path, (320, 240)) for path in photos[: target.info.max_batch]])
+    frames: NDArray[np.uint8] = np.stack(
+        [traffic.load(path, (320, 240)) for path in photos[: target.info.max_batch]]  # type: ignore[misc]
+    )
     with (
         tempfile.NamedTemporaryFile(dir="/dev/shm") as file,
         triton.InferenceServerClient(target.address) as client,
@@ -49,15 +60,25 @@ def shared_batch(target, photos):
             client.unregister_system_shared_memory(region)
 
 
-def inputs(region, shape):
+def inputs(region: str, shape: tuple[int, ...]) -> list[triton.InferInput]:
     return [triton.InferInput(wire.IMAGES, shape, "UINT8").set_shared_memory(region, int(np.prod(shape)))]
 
 
-async def send(target, batch, own, begin, seconds, *, in_flight=0, interval_s=0):
+async def send(
+    target: traffic.Target,
+    batch: Batch,
+    own: Sequence[traffic.Answer],
+    begin: float,
+    seconds: float,
+    *,
+    in_flight: int = 0,
+    interval_s: float = 0,
+) -> list[Record]:
     """For each request: when it was sent, when it came back, and how. Times count from `begin`."""
+    records: list[Record]
     records, request = [], {"inputs": inputs(*batch), "outputs": traffic.outputs(), "parameters": PARAMETERS}
 
-    async def once():
+    async def once() -> None:
         sent = time.monotonic() - begin
         try:
             result = await client.infer(target.name, **request, client_timeout=120)
@@ -66,11 +87,11 @@ async def send(target, batch, own, begin, seconds, *, in_flight=0, interval_s=0)
         else:
             pairs = zip(traffic.answers(result), own, strict=True)
             outcome = (
-                "wrong" if any(traffic.judge(*pair, **RULES) == "wrong" for pair in pairs) else "accepted"
+                "wrong" if any(traffic.judge(*pair, **RULES) == "wrong" for pair in pairs) else "accepted"  # type: ignore[arg-type]
             )
         records.append((sent, time.monotonic() - begin, outcome))
 
-    async def in_turn():
+    async def in_turn() -> None:
         while time.monotonic() < begin + seconds:
             await once()
 
@@ -85,11 +106,19 @@ async def send(target, batch, own, begin, seconds, *, in_flight=0, interval_s=0)
     return records
 
 
-def run_sender(*arguments, **pace):
+def run_sender(*arguments: Any, **pace: Any) -> list[Record]:
     return asyncio.run(send(*arguments, **pace))
 
 
-def measure(pool, senders, job, seconds, *, in_flight=0, rate=0):
+def measure(
+    pool: Executor,
+    senders: int,
+    job: tuple[traffic.Target, Batch, Sequence[traffic.Answer]],
+    seconds: float,
+    *,
+    in_flight: int = 0,
+    rate: float = 0,
+) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.bool_]]:
     pace = {"in_flight": -(-in_flight // senders), "interval_s": rate and senders / rate}
     begin = time.monotonic() + 0.3
     runs = [
@@ -104,16 +133,16 @@ def measure(pool, senders, job, seconds, *, in_flight=0, rate=0):
     return sent, back, outcomes == "accepted"
 
 
-def rate_of(times, seconds):
+def rate_of(times: NDArray[np.float64], seconds: float) -> float:
     """Events a second, leaving out the first third, in which the queues fill."""
-    return ((times >= seconds / 3) & (times < seconds)).sum() / (seconds * 2 / 3)
+    return ((times >= seconds / 3) & (times < seconds)).sum() / (seconds * 2 / 3)  # type: ignore[no-any-return]
 
 
-def percentiles(waits_s):
+def percentiles(waits_s: NDArray[np.float64]) -> str:
     return "{:.1f}, {:.1f}".format(*np.percentile(waits_s * 1000, [50, 99])) if len(waits_s) else "-"
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     traffic.add_target_arguments(parser)
     parser.add_argument("--seconds", type=float, default=3, help="at each load")

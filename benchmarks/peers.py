@@ -7,6 +7,7 @@ The floor: a Python model that does nothing, given a frame through system shared
 import contextlib
 import functools
 import shutil
+from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.shared_memory import SharedMemory
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -17,15 +18,21 @@ import tritonclient.grpc as triton
 from google.protobuf import text_format
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
+from boxcar._geometry import Placement
 from boxcar_build.step_configs import declare, instance_count
+from boxcar_server.arrays import Array
 from boxcar_server.layout import Tensor
-from boxcar_server.spec import BACKBONE
+from boxcar_server.spec import BACKBONE, Spec
 
 RAW_HEAD, NOTHING = "raw_head", "nothing"
-TRITON_FLAGS = ("--disable-auto-complete-config",)
+TRITON_FLAGS: tuple[str, ...] = ("--disable-auto-complete-config",)
+
+Found = tuple[Array, Array, Array, list[Array]]
+"""One photo's boxes, scores, class ids and masks."""
+Detect = Callable[[Sequence[bytes]], list[Found]]
 
 
-def write_raw_head(repository, spec, networks):
+def write_raw_head(repository: Path, spec: Spec, networks: Path) -> None:
     """With the batch limit and the instances of the fused detector whose engine it borrows."""
     network = spec.networks[BACKBONE]
     config = ModelConfig(
@@ -40,7 +47,7 @@ def write_raw_head(repository, spec, networks):
     _write(repository, config)
 
 
-def write_nothing(repository):
+def write_nothing(repository: Path) -> None:
     config = ModelConfig(
         name=NOTHING,
         max_batch_size=1,
@@ -51,7 +58,7 @@ def write_nothing(repository):
     _write(repository, config)
 
 
-def _write(repository, config):
+def _write(repository: Path, config: ModelConfig) -> None:
     config.backend = "python"
     folder = repository / config.name
     (folder / "1").mkdir(parents=True)
@@ -60,13 +67,13 @@ def _write(repository, config):
 
 
 @contextlib.contextmanager
-def nothing_client(url, frame_shape):
+def nothing_client(url: str, frame_shape: tuple[int, ...]) -> Iterator[Callable[[Sequence[Array]], Array]]:
     """For one sender. As with our client, each request begins by copying its frame into the region."""
     nbytes = int(np.prod(frame_shape))
     memory = SharedMemory(create=True, size=nbytes)
     images = triton.InferInput("images", (1, *frame_shape), "UINT8").set_shared_memory(memory.name, nbytes)
 
-    def send(frames):
+    def send(frames: Sequence[Array]) -> Array:
         np.ndarray(frame_shape, np.uint8, memory.buf)[...] = frames[0]
         return client.infer(NOTHING, [images], client_timeout=60).as_numpy("count")
 
@@ -79,15 +86,15 @@ def nothing_client(url, frame_shape):
 
 
 @contextlib.contextmanager
-def usual_client(url, spec):
+def usual_client(url: str, spec: Spec) -> Iterator[Detect]:
     cv2.setNumThreads(1)  # the client processes already fill the cores
     with triton.InferenceServerClient(urlsplit(url).netloc) as client:
         yield functools.partial(_detect, client, spec)
 
 
-def _detect(client, spec, files):
+def _detect(client: triton.InferenceServerClient, spec: Spec, files: Sequence[bytes]) -> list[Found]:
     pixels = np.empty((len(files), 3, spec.input.height, spec.input.width), np.float32)
-    photos = [cv2.imdecode(np.frombuffer(file, np.uint8), cv2.IMREAD_COLOR) for file in files]
+    photos: list[Array] = [cv2.imdecode(np.frombuffer(file, np.uint8), cv2.IMREAD_COLOR) for file in files]
     places = [_letterbox(photo, spec, planes) for photo, planes in zip(photos, pixels, strict=True)]
     request = triton.InferInput("pixels", pixels.shape, "FP32").set_data_from_numpy(pixels)
     result = client.infer(RAW_HEAD, [request], client_timeout=120)
@@ -102,7 +109,7 @@ def _detect(client, spec, files):
     return found
 
 
-def _letterbox(photo_bgr, spec, planes):
+def _letterbox(photo_bgr: Array, spec: Spec, planes: Array) -> Placement:
     height, width, top, left = place = spec.input.canvas.place(*photo_bgr.shape[:2])
     if photo_bgr.shape[:2] != (height, width):
         photo_bgr = cv2.resize(photo_bgr, (width, height))
@@ -113,21 +120,23 @@ def _letterbox(photo_bgr, spec, planes):
     return place
 
 
-def _suppress(rows, spec):
+def _suppress(rows: Array, spec: Spec) -> tuple[Array, Array, Array, Array]:
     """Only the columns that pass the threshold are looked at twice."""
     end, rules = 4 + len(spec.labels), spec.defaults
     best = rows[4:end].max(axis=0)
     passed = np.flatnonzero(best > rules.score_threshold)
     rows, scores = rows[:, passed].T, best[passed]
     class_ids = rows[:, 4:end].argmax(axis=1)
-    boxes = np.hstack([rows[:, :2] - rows[:, 2:4] / 2, rows[:, 2:4]])
-    kept = cv2.dnn.NMSBoxesBatched(boxes, scores, class_ids, rules.score_threshold, rules.iou_threshold)
+    boxes: Array = np.hstack([rows[:, :2] - rows[:, 2:4] / 2, rows[:, 2:4]])
+    kept: Array = cv2.dnn.NMSBoxesBatched(
+        boxes, scores, class_ids, rules.score_threshold, rules.iou_threshold
+    )
     kept = np.array(kept, int)[: spec.limits.max_detections]
     boxes[:, 2:] += boxes[:, :2]
     return boxes[kept], scores[kept], class_ids[kept], rows[kept, end:]
 
 
-def _masks(prototypes, coefficients, boxes_xyxy, spec):
+def _masks(prototypes: Array, coefficients: Array, boxes_xyxy: Array, spec: Spec) -> list[Array]:
     """What Boxcar returns, a small square a box, and from no more of the prototypes than the box covers."""
     stride, side = spec.input.width / prototypes.shape[2], spec.mask_size
     cells = (boxes_xyxy / stride).clip(0, prototypes.shape[2] - 1).astype(int)

@@ -11,6 +11,7 @@ fetch 28x28 masks, as Boxcar does.
 
 import argparse
 import sys
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from unittest import mock
@@ -26,7 +27,9 @@ from boxcar import _wire as wire
 from boxcar_build import build
 from boxcar_build.bench.local import median_ms
 from boxcar_build.repository import detectors_in, network_folder
+from boxcar_server.arrays import Array
 from boxcar_server.detector import Detector
+from boxcar_server.spec import Spec
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.rcnn import sample_photo, spread_scores
@@ -36,13 +39,13 @@ BATCHES = (1, 4)
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
-def resnet50_rcnn(name, args):
+def resnet50_rcnn(name: str, args: argparse.Namespace) -> FasterRCNN:
     backbone = resnet_fpn_backbone(backbone_name="resnet50", weights=None)
     sizes = {"min_size": args.size, "max_size": args.size, "rpn_post_nms_top_n_test": args.proposals}
     return MODELS[name](backbone, num_classes=91, **sizes).eval()
 
 
-def prepare(name, folder, args):
+def prepare(name: str, folder: Path, args: argparse.Namespace) -> None:
     torch.manual_seed(0)
     model = spread_scores(resnet50_rcnn(name, args))
     device = "gpu" if DEVICE == "cuda" else "cpu"
@@ -50,26 +53,30 @@ def prepare(name, folder, args):
     save_file(model.state_dict(), folder / "weights.safetensors")
 
 
-def load_detector(folder):
+def load_detector(folder: Path) -> tuple[Spec, Detector]:
     (spec,) = detectors_in(folder / "repository")
     return spec, Detector(spec, network_folder(folder / "repository", spec))
 
 
-def photos(size):
+def photos(size: int) -> Array:
     names = ("astronaut.png", "coffee.png", "chelsea.png", "rocket.jpg")
     return np.stack([sample_photo(name).resize((size, size)) for name in names])
 
 
-@torch.inference_mode()
-def run_torchvision(model, frames, *, autocast, fetch_masks):
+@torch.inference_mode()  # type: ignore[untyped-decorator]
+def run_torchvision(
+    model: FasterRCNN, frames: torch.Tensor, *, autocast: bool, fetch_masks: bool
+) -> list[dict[str, torch.Tensor]]:
     with torch.autocast("cuda", torch.float16, enabled=autocast and DEVICE == "cuda"):
         found = model(list(frames.permute(0, 3, 1, 2) / 255))
     return [{key: each[key].cpu() for key in each if fetch_masks or key != "masks"} for each in found]
 
 
-def time_torchvision(model, frames, seconds):
+def time_torchvision(
+    model: FasterRCNN, frames: torch.Tensor, seconds: float
+) -> Iterator[tuple[str, float, str]]:
     """Rows of name, milliseconds, and the work that was done."""
-    proposals = []
+    proposals: list[list[int]] = []
     model.rpn.register_forward_hook(lambda _, __, out: proposals.append([len(each) for each in out[0]]))
     for pasted in (True, False) if model.roi_heads.has_mask() else (True,):
         postprocess = model.transform.postprocess if pasted else lambda found, *_: found
@@ -81,14 +88,14 @@ def time_torchvision(model, frames, seconds):
             yield name, ms, f"proposals {proposals[-1]}, detections {counts}"
 
 
-def print_stages(spec, detector, frames):
+def print_stages(spec: Spec, detector: Detector, frames: Sequence[Array]) -> None:
     stages = {stage: 1000 * seconds for stage, seconds in detector.stage_times(frames).items()}
     ours = sum(ms for stage, ms in stages.items() if stage not in spec.networks)
     print("  stages, ms:", ", ".join(f"{stage} {ms:.3f}" for stage, ms in stages.items()))
     print(f"  all but the engines: {ours / sum(stages.values()):.1%} of their sum")
 
 
-def compare(name, folder, args):
+def compare(name: str, folder: Path, args: argparse.Namespace) -> None:
     spec, detector = load_detector(folder)
     model = resnet50_rcnn(name, args)
     model.load_state_dict(load_file(folder / "weights.safetensors"))
@@ -99,14 +106,14 @@ def compare(name, folder, args):
         counts = detector.detect(frames)[wire.COUNT].ravel().tolist()
         ours = median_ms(partial(detector.detect, frames), seconds=args.seconds)
         print(f"\n{MODELS[name].__name__}, {args.size}x{args.size}, batch {batch}")
-        work = f"proposals {[spec.rcnn.proposals] * batch}, detections {counts}"
+        work = f"proposals {[spec.rcnn.proposals] * batch}, detections {counts}"  # type: ignore[union-attr]
         print(f"  {'Boxcar, ' + spec.tensor_dtype:32}{ours:8.2f} ms{'':9}  {work}")
         for peer, ms, work in time_torchvision(model, torch.tensor(pixels, device=DEVICE), args.seconds):
             print(f"  {peer:32}{ms:8.2f} ms{ms / ours:8.1f}x  {work}", flush=True)
         print_stages(spec, detector, frames)
 
 
-def on_device(pixels):
+def on_device(pixels: Array) -> Array:
     if DEVICE == "cpu":
         return pixels
     import cupy
@@ -116,7 +123,7 @@ def on_device(pixels):
     return frames
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("work_dir", type=Path)
     parser.add_argument("--prepare", action="store_true")

@@ -10,25 +10,32 @@ import contextlib
 import io
 import sys
 import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from overfit_mask_rcnn import add_shared_options, read_photos, small_mask_rcnn
 from pycocotools import mask as rle
+from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from safetensors.torch import load_file
+from torchvision.models.detection import MaskRCNN
 
 from boxcar import Client
 from boxcar_build import build, serve
+from boxcar_server.arrays import Array
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.rcnn import detect_on_canvas
 
 TOLERANCE, LEAST_USEFUL_AP = 0.01, 0.05
 
+Rows = Iterable[tuple[Array, float, int, Mapping[str, Any]]]
 
-def torchvision_rows(model, photos, canvas):
+
+def torchvision_rows(model: MaskRCNN, photos: Sequence[Array], canvas: int) -> Iterator[Rows]:
     """For each photo, rows of box, score, class and mask."""
     for photo in photos:
         found = detect_on_canvas(model, photo, (canvas, canvas))
@@ -36,7 +43,7 @@ def torchvision_rows(model, photos, canvas):
         yield zip(found["boxes"], found["scores"], found["labels"], masks, strict=True)
 
 
-def boxcar_rows(model, photos):
+def boxcar_rows(model: MaskRCNN, photos: Sequence[Array]) -> Iterator[Rows]:
     with tempfile.TemporaryDirectory() as repository:
         spec = build(model, repository, limits={"max_batch": 1})
         print(f"Boxcar: {spec.device}, {spec.tensor_dtype}")
@@ -45,7 +52,7 @@ def boxcar_rows(model, photos):
                 yield zip(found.boxes_xyxy, found.scores, found.class_ids, found.rles(), strict=True)
 
 
-def average_precisions(coco, image_ids, rows_by_photo):
+def average_precisions(coco: COCO, image_ids: list[int], rows_by_photo: Iterable[Rows]) -> tuple[Array, int]:
     categories = [None, *sorted(coco.cats)]
     results = [
         {
@@ -72,7 +79,7 @@ def average_precisions(coco, image_ids, rows_by_photo):
     return np.array(figures), len(results)
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("coco_dir", type=Path)
     parser.add_argument("weights", type=Path)

@@ -12,28 +12,33 @@ import dataclasses
 import functools
 import os
 import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import peers
 from report import DATA, MODELS, Report, Row
-from serving_rig import Rig, gpu_mib_by_process
+from serving_rig import Measured, Rig, gpu_mib_by_process
 
 from boxcar_build.bench.counters import server_times, step_times
-from boxcar_build.bench.load import Load, boxcar_client
+from boxcar_build.bench.load import Load, Rate, boxcar_client
 from boxcar_server.layout import batch_buckets
 
 BARE = "bare engine under a CUDA graph"
 
 
-def in_process(rig, model):
+def in_process(rig: Rig, model: str) -> Row:
     cost = rig.local(model).cost(rig.options.batch)
     measure = f"Fused, in process, GPU frames to host results, batch {cost.batch}"
     details = {"stage_ms": cost.stage_ms}
     return Row(measure, model, BARE, cost.detector_ms, cost.engine_ms, at_most=1.2, details=details)
 
 
-def saturated(rig, model, *, topology, transport="shm", at_least=None):
+def saturated(
+    rig: Rig, model: str, *, topology: str, transport: str = "shm", at_least: float | None = None
+) -> Row:
     """The peer runs full batches, whatever the server manages to form."""
     options, cuda = rig.options, transport == "cuda_shm"
     shape = {"form": "gpu", "processes": options.cuda_processes} if cuda else {}
@@ -46,7 +51,7 @@ def saturated(rig, model, *, topology, transport="shm", at_least=None):
     return Row(measure, model, against, rate.frames_per_s, bare, "frames/s", at_least, details=details)
 
 
-def one_frame(rig, model):
+def one_frame(rig: Rig, model: str) -> Row:
     rate, details = ours(rig, model, "fused", "shm", 1, 1)
     server = rig.server(model, peers.NOTHING)
     connect = functools.partial(peers.nothing_client, server.grpc_url, rig.photos.pixels[0].shape)
@@ -60,7 +65,7 @@ def one_frame(rig, model):
     )
 
 
-def jpeg_files(rig, model):
+def jpeg_files(rig: Rig, model: str) -> Row:
     """The peer has the same processes and senders, and the better of two request sizes."""
     options, server = rig.options, rig.server(model, peers.RAW_HEAD)
     connect = functools.partial(peers.usual_client, server.grpc_url, rig.spec(model))
@@ -75,7 +80,9 @@ def jpeg_files(rig, model):
     return Row(measure, model, against, rate.frames_per_s, max(usual), "frames/s", 8, details=details)
 
 
-def ours(rig, model, topology, transport, batch, concurrency, **shape):
+def ours(
+    rig: Rig, model: str, topology: str, transport: str, batch: int, concurrency: int, **shape: Any
+) -> tuple[Rate, dict[str, Any]]:
     server = rig.server(model, topology)
     connect = functools.partial(
         boxcar_client, server.grpc_url, transport=transport, max_in_flight=concurrency
@@ -90,16 +97,18 @@ def ours(rig, model, topology, transport, batch, concurrency, **shape):
     }
 
 
-def peer_details(measured, name):
+def peer_details(measured: Measured, name: str) -> dict[str, Any]:
     rate, spent, cores = measured
     return dataclasses.asdict(rate) | dataclasses.asdict(step_times(spent, name)) | {"cores busy": cores}
 
 
-def check_same_boxes(rig, model, connect_peer):
+def check_same_boxes(
+    rig: Rig, model: str, connect_peer: Callable[[], AbstractContextManager[peers.Detect]]
+) -> str:
     """A peer that does another job is no peer. Decoders and FP16 differ enough to move a few boxes."""
     files = rig.photos.files[: rig.options.batch]
     with boxcar_client(rig.server(model, "fused").grpc_url) as send, connect_peer() as send_peer:
-        pairs = [(own.boxes_xyxy, peer[0]) for own, peer in zip(send(files), send_peer(files), strict=True)]
+        pairs = [(own.boxes_xyxy, peer[0]) for own, peer in zip(send(files), send_peer(files), strict=True)]  # type: ignore[arg-type, call-overload]
     same = sum(int((np.abs(own[:, None] - peer).max(axis=2) < 4).any(axis=1).sum()) for own, peer in pairs)
     total = sum(max(len(own), len(peer)) for own, peer in pairs)
     if same < 0.7 * total:
@@ -107,17 +116,17 @@ def check_same_boxes(rig, model, connect_peer):
     return f"{same} of {total}"
 
 
-def memory(rig, model):
+def memory(rig: Rig, model: str) -> dict[str, dict[str, list[int]]]:
     return {kind: gpu_mib_by_process(rig.server(model, kind)) for kind in ("fused", "ensemble")}
 
 
-def sweep(rig, model):
+def sweep(rig: Rig, model: str) -> list[dict[str, Any]]:
     detector = rig.local(model, "sweep")
     return [dataclasses.asdict(detector.cost(batch)) for batch in batch_buckets(rig.options.sweep_to)]
 
 
 # In the order that they run: what measures each, and the servers that it needs.
-ROWS = {
+ROWS: dict[str, tuple[Callable[[Rig, str], Any], tuple[str, ...]]] = {
     "in-process": (in_process, ()),
     "fused": (functools.partial(saturated, topology="fused", at_least=0.85), ("fused",)),
     "ensemble": (functools.partial(saturated, topology="ensemble", at_least=0.6), ("ensemble",)),
@@ -131,7 +140,7 @@ GPU_ONLY = ("memory", "cuda-shm")
 FACTS = {"memory": "GPU MiB by process", "sweep": "cost by batch"}
 
 
-def parse_options():
+def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
@@ -167,7 +176,7 @@ def parse_options():
     return options
 
 
-def start(rig, report):
+def start(rig: Rig, report: Report) -> None:
     options = rig.options
     servers = {kind for row in options.rows for kind in ROWS[row][1]}
     builds = {"sweep" if row == "sweep" else "fused" for row in options.rows} | (servers & {"ensemble"})
@@ -185,7 +194,7 @@ def start(rig, report):
     rig.settle()
 
 
-def main():
+def main() -> None:
     options, started = parse_options(), time.monotonic()
     report = Report(options.json)
     with Rig(options) as rig:

@@ -3,8 +3,11 @@
 import json
 import sys
 import textwrap
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from report import Row
 
@@ -12,7 +15,7 @@ _SWEEP = "cost by batch, "
 _OURS, _PEER = "tab:blue", "silver"
 
 
-def plot(rows, facts, path):
+def plot(rows: Sequence[Row], facts: Mapping[str, Any], path: Path) -> None:
     """A column for each model: throughput beside each peer's, and below it the cost of a frame by batch."""
     sweeps = {name.removeprefix(_SWEEP): costs for name, costs in facts.items() if name.startswith(_SWEEP)}
     models = list(dict.fromkeys([*(row.model for row in rows), *sweeps]))
@@ -28,7 +31,7 @@ def plot(rows, facts, path):
     figure.savefig(path, dpi=110)
 
 
-def _throughput(axes, rows):
+def _throughput(axes: Axes, rows: Sequence[Row]) -> None:
     for at, row in enumerate(rows):
         for offset, value, colour, text in (
             (-0.2, row.ours, _OURS, f"Boxcar, {row.ratio:.2f}×"),
@@ -41,7 +44,7 @@ def _throughput(axes, rows):
     axes.invert_yaxis()
 
 
-def _cost(axes, costs):
+def _cost(axes: Axes, costs: Sequence[Mapping[str, Any]]) -> None:
     batches = [cost["batch"] for cost in costs]
     for key, label, colour in (
         ("detector_ms", "fused, in process", _OURS),

@@ -1,5 +1,6 @@
 """The builds, servers and load processes that serving.py's rows share."""
 
+import argparse
 import collections
 import contextlib
 import functools
@@ -8,7 +9,8 @@ import re
 import subprocess
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 
 import peers
@@ -18,10 +20,12 @@ from PIL import Image
 from boxcar._images import decode_image
 from boxcar_build import build, serve
 from boxcar_build.bench.counters import read_counters
-from boxcar_build.bench.load import LoadGenerator
+from boxcar_build.bench.load import Load, LoadGenerator
 from boxcar_build.bench.local import LocalDetector
 from boxcar_build.bench.photos import Photos
 from boxcar_build.repository import CONFIG_FILE, network_folder
+from boxcar_build.serving.server import Server
+from boxcar_server.spec import Spec
 
 # The usual set-up's clients allocate megabytes for each frame, and should not page them in each time.
 CLIENT_ENVIRONMENT = {
@@ -32,7 +36,7 @@ CLIENT_ENVIRONMENT = {
 Measured = collections.namedtuple("Measured", ["rate", "spent", "cores"])
 
 
-def photos_of_one_size(folder):
+def photos_of_one_size(folder: Path) -> Photos:
     """The JPEGs that have the folder's most common size."""
     by_size = collections.defaultdict(list)
     for path in sorted(folder.glob("*.jpg")):
@@ -50,34 +54,37 @@ class Rig(contextlib.ExitStack):
     A build is "fused", "ensemble" or "sweep". A server is one of the first two, or one of the peers.
     """
 
-    def __init__(self, options):
+    def __init__(self, options: argparse.Namespace) -> None:
         super().__init__()
         os.environ.update(CLIENT_ENVIRONMENT)
         self.options, self.photos = options, photos_of_one_size(options.photos)
         self._folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
         self._running = self.enter_context(contextlib.ExitStack())
         self._threads = self.enter_context(ThreadPoolExecutor(64))
+        self._builds: dict[tuple[str, str], Future[Spec]]
+        self._servers: dict[tuple[str, str], Future[Server]]
+        self._locals: dict[tuple[str, str], LocalDetector]
         self._builds, self._servers, self._locals = {}, {}, {}
 
-    def start_build(self, model, kind):
+    def start_build(self, model: str, kind: str) -> None:
         if (model, kind) not in self._builds:
             self._builds[model, kind] = self._threads.submit(self._build, model, kind)
 
-    def start_server(self, model, kind):
+    def start_server(self, model: str, kind: str) -> None:
         if (key := _server_key(model, kind)) not in self._servers:
             self._servers[key] = self._threads.submit(self._serve, *key)
 
-    def settle(self):
+    def settle(self) -> None:
         """Nothing may still be starting while something is timed."""
-        wait([*self._builds.values(), *self._servers.values()])
+        wait([*self._builds.values(), *self._servers.values()])  # type: ignore[arg-type]
 
-    def spec(self, model, kind="fused"):
+    def spec(self, model: str, kind: str = "fused") -> Spec:
         return self._builds[model, kind].result()
 
-    def server(self, model, kind):
+    def server(self, model: str, kind: str) -> Server:
         return self._servers[_server_key(model, kind)].result()
 
-    def local(self, model, kind="fused"):
+    def local(self, model: str, kind: str = "fused") -> LocalDetector:
         if (model, kind) not in self._locals:
             spec, repository = self.spec(model, kind), self._repository(model, kind)
             seconds = self.options.seconds / (8 if kind == "sweep" else 4)
@@ -85,11 +92,11 @@ class Rig(contextlib.ExitStack):
         return self._locals[model, kind]
 
     @functools.cached_property
-    def generator(self):
+    def generator(self) -> LoadGenerator:
         generator = LoadGenerator(self.photos, processes=self.options.processes)
         return self._running.enter_context(contextlib.closing(generator))
 
-    def measure(self, server, load):
+    def measure(self, server: Server, load: Load) -> Measured:
         """The rate, what the load added to the server's counters, and the cores that it kept busy."""
         before, triton = read_counters(server.metrics_url), psutil.Process(server.pid)
         groups = {
@@ -105,10 +112,10 @@ class Rig(contextlib.ExitStack):
         cores = {name: (_cpu_seconds(group) - cpu_s[name]) / wall_s for name, group in groups.items()}
         return Measured(rate, read_counters(server.metrics_url, after_load=True) - before, cores)
 
-    def _repository(self, model, kind):
+    def _repository(self, model: str, kind: str) -> Path:
         return self._folder / f"{Path(model).stem}-{kind}"
 
-    def _build(self, model, kind):
+    def _build(self, model: str, kind: str) -> Spec:
         options = self.options
         instances = options.ensemble_instances if kind == "ensemble" else options.fused_instances
         serving = {"instances": instances, "queue_delay_us": options.queue_delay_us}
@@ -122,7 +129,7 @@ class Rig(contextlib.ExitStack):
             serving={key: value for key, value in serving.items() if value is not None},
         )
 
-    def _serve(self, model, kind):
+    def _serve(self, model: str, kind: str) -> Server:
         repository, flags = self._repository(model, kind), peers.TRITON_FLAGS
         if kind == peers.NOTHING:
             peers.write_nothing(repository)
@@ -137,25 +144,25 @@ class Rig(contextlib.ExitStack):
         return self._running.enter_context(serve(repository, triton_flags=flags))
 
 
-def _cpu_seconds(processes):
+def _cpu_seconds(processes: Sequence[psutil.Process]) -> float:
     return sum(sum(process.cpu_times()[:2]) for process in processes)
 
 
-def _server_key(model, kind):
+def _server_key(model: str, kind: str) -> tuple[str, str]:
     return "any" if kind == peers.NOTHING else model, kind
 
 
-def _drop_queue_policies(repository):
+def _drop_queue_policies(repository: Path) -> None:
     """Under any queue policy, Triton's batcher forms no batch ahead of an idle instance."""
     for config in repository.glob(f"*/{CONFIG_FILE}"):
         config.write_text(re.sub(r"default_queue_policy \{[^}]*\}", "", config.read_text()))
 
 
-def gpu_mib_by_process(server):
+def gpu_mib_by_process(server: Server) -> dict[str, list[int]]:
     """As the driver counts it, CUDA context included: Triton itself, and each instance of each step."""
     query = ["nvidia-smi", "--query-compute-apps=pid,used_memory", "--format=csv,noheader,nounits"]
     lines = subprocess.run(query, capture_output=True, text=True, check=True).stdout.splitlines()
-    used = dict(map(int, line.split(",")) for line in lines)
+    used: dict[int, int] = dict(map(int, line.split(",")) for line in lines)  # type: ignore[misc]
     found = {"tritonserver": [used[server.pid]]}
     for child in psutil.Process(server.pid).children(recursive=True):
         if child.pid in used:

@@ -13,14 +13,19 @@ import shutil
 import subprocess
 import time
 from collections import Counter
+from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor, wait
+from contextlib import AbstractContextManager
 from pathlib import Path
-from threading import BrokenBarrierError
+from threading import Barrier, BrokenBarrierError
+from typing import Any
 
 import numpy as np
 import psutil
 import traffic
 import tritonclient.grpc as triton
+from numpy.typing import NDArray
+from PIL import Image
 from tritonclient.utils import InferenceServerException
 
 from boxcar import _wire as wire
@@ -29,23 +34,28 @@ PHOTOS_A_CLIENT = 8
 MIB = 1 << 20
 FINE = {"same", "tie", "refused"}
 
+Result = tuple[Counter[str], dict[str, float], list[traffic.Answer]]
+"""One client's verdicts, its rules, and the answers that its photos got alone."""
+
 
 class Sender:
     """One client. Its photos are first sent alone, which gives the answers that all others must match."""
 
-    def __init__(self, number, target, paths):
+    def __init__(self, number: int, target: traffic.Target, paths: Sequence[Path]) -> None:
         self.target, self.random = target, np.random.default_rng(number)
         self.client = triton.InferenceServerClient(target.address)
         self.example = ""
         self.rules = {"score": 0.15 + 0.02 * (number % 16), "iou": 0.45 + 0.05 * (number % 5)}
-        photos = [traffic.load(path, (256 + 5 * number, 192 + 3 * number)) for path in paths]
+        photos: list[Any] = [traffic.load(path, (256 + 5 * number, 192 + 3 * number)) for path in paths]
         self.frames = {wire.IMAGES: np.stack(photos), wire.ENCODED: np.array([*map(_jpeg, photos)], object)}
         self.own = {
             kind: [self.call(kind, frames[index : index + 1], masks=True)[0] for index in range(len(frames))]
             for kind, frames in self.frames.items()
         }
 
-    def call(self, kind, frames, *, masks=False, **parameters):
+    def call(
+        self, kind: str, frames: NDArray[Any], *, masks: bool = False, **parameters: Any
+    ) -> list[traffic.Answer]:
         result = self.client.infer(
             self.target.name + (wire.ENCODED_SUFFIX if kind == wire.ENCODED else ""),
             [traffic.tensor(kind, frames)],
@@ -59,7 +69,7 @@ class Sender:
         )
         return traffic.answers(result)
 
-    def send_good(self, most):
+    def send_good(self, most: int) -> list[str]:
         """One request in six carries JPEG files, and one in four asks for masks."""
         kind = wire.ENCODED if self.random.random() < 1 / 6 else wire.IMAGES
         size = min(most, self.random.integers(self.target.info.max_batch) + 1)
@@ -76,9 +86,9 @@ class Sender:
                 print(self.example)
         return verdicts
 
-    def send_malformed(self):
+    def send_malformed(self) -> str:
         frame, (file,) = self.frames[wire.IMAGES][:1], self.frames[wire.ENCODED][0]
-        faults = [
+        faults: list[tuple[str, NDArray[Any], dict[str, Any]]] = [
             (wire.ENCODED, np.array([[file[: len(file) // 2]]], object), {}),
             (wire.ENCODED, np.array([[b"no image"]], object), {}),
             (wire.ENCODED, np.array([[b""]], object), {}),
@@ -95,12 +105,19 @@ class Sender:
         return f"fault {number} was answered"
 
 
-def _jpeg(photo):
+def _jpeg(photo: Image.Image) -> list[bytes]:
     photo.save(file := io.BytesIO(), "JPEG", quality=90)
     return [file.getvalue()]
 
 
-def run_client(number, target, paths, frames, turn, start):
+def run_client(
+    number: int,
+    target: traffic.Target,
+    paths: Sequence[Path],
+    frames: int,
+    turn: AbstractContextManager[object],
+    start: Barrier,
+) -> Result:
     try:
         with turn:  # so that no reference answer shares a batch
             sender = Sender(number, target, paths)
@@ -108,7 +125,7 @@ def run_client(number, target, paths, frames, turn, start):
         start.abort()
         raise
     start.wait()
-    verdicts = Counter()
+    verdicts: Counter[str] = Counter()
     for request in itertools.count(number):
         if request % 10 == 9:
             verdicts[sender.send_malformed()] += 1
@@ -119,7 +136,7 @@ def run_client(number, target, paths, frames, turn, start):
     return verdicts, sender.rules, [answer._replace(masks=None) for answer in sender.own[wire.IMAGES]]
 
 
-def memory_mib(pid):
+def memory_mib(pid: int | None) -> dict[str, float]:
     used = {}
     if pid:
         server = psutil.Process(pid)
@@ -133,7 +150,7 @@ def memory_mib(pid):
     return used
 
 
-def report_memory(samples):
+def report_memory(samples: Sequence[dict[str, float]]) -> bool:
     """Level: the last quarter's median is within 1% and 16 MiB of the first half's peak."""
     level = True
     for name in samples[0]:
@@ -146,7 +163,7 @@ def report_memory(samples):
     return level
 
 
-def report_power(results):
+def report_power(results: Sequence[Result]) -> None:
     """How many mix-ups between two photos the check would catch; blank photos look alike."""
     photos = [(rules, answer) for _, rules, answers in results for answer in answers]
     pairs = itertools.permutations(photos, 2)
@@ -154,7 +171,9 @@ def report_power(results):
     print(f"the check tells apart {np.mean(caught):.1%} of all pairs of the {len(photos)} photos")
 
 
-def soak(target, photos, clients, frames):
+def soak(
+    target: traffic.Target, photos: Sequence[Path], clients: int, frames: int
+) -> tuple[list[Result], list[dict[str, float]], float]:
     context = traffic.process_context()
     with context.Manager() as manager, ProcessPoolExecutor(clients, context) as pool:
         turn, start = manager.Lock(), manager.Barrier(clients + 1, timeout=600)
@@ -169,13 +188,14 @@ def soak(target, photos, clients, frames):
             start.wait()
         except BrokenBarrierError:
             raise SystemExit(f"FAILED: a client did not start: {[run.exception() for run in runs]}") from None
+        samples: list[dict[str, float]]
         began, samples = time.perf_counter(), []
         while wait(runs, timeout=0.25).not_done or len(samples) < 4:
             samples.append(memory_mib(target.pid))
         return [run.result() for run in runs], samples, time.perf_counter() - began
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     traffic.add_target_arguments(parser)
     parser.add_argument("--pid", type=int, help="with --url: tritonserver's process, for its memory")
@@ -188,7 +208,7 @@ def main():
     with traffic.target_of(arguments) as target:
         target = target._replace(pid=target.pid or arguments.pid)
         results, samples, seconds = soak(target, photos, arguments.clients, arguments.frames)
-    verdicts = sum((verdicts for verdicts, *_ in results), Counter())
+    verdicts: Counter[str] = sum((verdicts for verdicts, *_ in results), Counter())
     print(f"{arguments.url or arguments.topology}; {traffic.machine()}; {arguments.clients} clients")
     print(f"{arguments.frames} frames in {seconds:.1f} s: {arguments.frames / seconds:.0f} a second")
     print(f"frames answered: {verdicts['same']} the same, {verdicts['tie']} a tie, {verdicts['wrong']} wrong")

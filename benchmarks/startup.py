@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -23,17 +24,17 @@ from boxcar import Client
 from boxcar_build import serve
 
 
-def build_command(model, repository):
+def build_command(model: str | Path, repository: Path) -> None:
     subprocess.run([sys.executable, "-m", "boxcar_cli", "build", model, "--out", repository], check=True)
 
 
-def first_answer_at(repository):
+def first_answer_at(repository: Path) -> float:
     with serve(repository) as server, Client(server.grpc_url) as client:
         client.detect(np.zeros((480, 640, 3), np.uint8))
         return time.perf_counter()
 
 
-def cold_and_warm_ms(cache, warm_runs, task):
+def cold_and_warm_ms(cache: Path, warm_runs: int, task: Callable[[], float | None]) -> tuple[float, float]:
     """`task` may return the moment that counts, if it has tidying to do after it."""
     os.environ["BOXCAR_CACHE"] = str(cache)
     os.environ["CUDA_CACHE_PATH"] = str(cache / "driver")
@@ -45,7 +46,7 @@ def cold_and_warm_ms(cache, warm_runs, task):
     return times_ms[0], statistics.median(times_ms[1:])
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
@@ -57,7 +58,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         scratch, repository = Path(folder), Path(folder, "models")
 
-        def measure(name, task):
+        def measure(name: str, task: Callable[[], float | None]) -> None:
             cold_ms, warm_ms = cold_and_warm_ms(scratch / name, options.warm_runs, task)
             report.add(Row(name, Path(options.model).stem, "an empty cache", warm_ms, cold_ms))
 

@@ -10,6 +10,7 @@ import argparse
 import json
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from report import Row, machine
@@ -17,23 +18,29 @@ from report import Row, machine
 COLUMNS = ("Measure", "Model", "Boxcar", "Against", "Peer", "Ratio", "Target")
 
 
-def run(name, out, *arguments):
+def run(name: str, out: Path, *arguments: str | Path) -> tuple[list[Row], list[str]]:
     """The rows that a benchmark got as far as measuring, and what went wrong."""
     saved = out / f"{name}.json"
     saved.unlink(missing_ok=True)
-    command = [sys.executable, Path(__file__).with_name(f"{name}.py"), "--json", saved, *arguments]
+    command: list[str | Path] = [
+        sys.executable,
+        Path(__file__).with_name(f"{name}.py"),
+        "--json",
+        saved,
+        *arguments,
+    ]
     status = subprocess.run(command, stdout=sys.stderr).returncode
     report = json.loads(saved.read_text()) if saved.exists() else {"rows": [], "failures": []}
     crash = [f"{name}.py ended with status {status}"] if status else []
     return [Row(**row) for row in report["rows"]], report["failures"] or crash
 
 
-def markdown(rows):
+def markdown(rows: Sequence[Row]) -> str:
     lines = [COLUMNS, ["---"] * len(COLUMNS), *(row.cells() for row in rows)]
     return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

@@ -7,8 +7,16 @@ import torchvision
 CLASS_SHIFT, MOST_CANDIDATES = 7680, 30_000
 
 
-@torch.inference_mode()
-def per_image(head, prototypes, *, classes, score, iou, most=300):
+@torch.inference_mode()  # type: ignore[untyped-decorator]
+def per_image(
+    head: torch.Tensor,
+    prototypes: torch.Tensor | None,
+    *,
+    classes: int,
+    score: float,
+    iou: float,
+    most: int = 300,
+) -> list[tuple[torch.Tensor, torch.Tensor | None]]:
     """`head` is (B, 4 + classes + P, A). Returns for each image its rows, and its masks on the canvas."""
     promising = head[:, 4 : 4 + classes].amax(1) > score
     head = head.transpose(1, 2)
@@ -29,7 +37,7 @@ def per_image(head, prototypes, *, classes, score, iou, most=300):
     return results
 
 
-def _masks(prototypes, rows):
+def _masks(prototypes: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
     _, height, width = prototypes.shape
     logits = (rows[:, 6:] @ prototypes.flatten(1).float()).view(-1, height, width)
     x1, y1, x2, y2 = (rows[:, :4, None] / 4).chunk(4, 1)
@@ -38,7 +46,9 @@ def _masks(prototypes, rows):
     return F.interpolate(logits[None], scale_factor=4, mode="bilinear")[0] > 0
 
 
-def one_batched_nms(boxes, scores, groups, iou):
+def one_batched_nms(
+    boxes: torch.Tensor, scores: torch.Tensor, groups: torch.Tensor, iou: float
+) -> torch.Tensor:
     kept = torchvision.ops.batched_nms(boxes, scores, groups, iou)
     torch.cuda.synchronize()
     return kept

@@ -3,16 +3,20 @@
 Both call Triton with the stock tritonclient, as Boxcar's client would hide failures by retrying.
 """
 
+import argparse
 import contextlib
 import multiprocessing
 import os
 import tempfile
+from collections.abc import Iterator
+from multiprocessing.context import BaseContext
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import numpy as np
 import tritonclient.grpc as triton
+from numpy.typing import NDArray
 from PIL import Image
 
 from boxcar import _wire as wire
@@ -31,13 +35,13 @@ class Target(NamedTuple):
 
 
 class Answer(NamedTuple):
-    boxes: np.ndarray
-    scores: np.ndarray
-    classes: np.ndarray
-    masks: np.ndarray | None = None
+    boxes: NDArray[np.float32]
+    scores: NDArray[np.float32]
+    classes: NDArray[np.int32]
+    masks: NDArray[np.uint8] | None = None
 
 
-def add_target_arguments(parser):
+def add_target_arguments(parser: argparse.ArgumentParser) -> None:
     where = parser.add_mutually_exclusive_group(required=True)
     where.add_argument("--model", help="build and serve this model")
     where.add_argument("--url", help="or use a running server, such as grpc://localhost:8001")
@@ -47,7 +51,7 @@ def add_target_arguments(parser):
 
 
 @contextlib.contextmanager
-def target_of(arguments):
+def target_of(arguments: argparse.Namespace) -> Iterator[Target]:
     with contextlib.ExitStack() as stack:
         url, pid = arguments.url, None
         if arguments.model:
@@ -66,25 +70,25 @@ def target_of(arguments):
             raise SystemExit("FAILED: a model process died, and Triton was restarted")
 
 
-def photos_in(folder):
+def photos_in(folder: Path) -> list[Path]:
     return sorted(path for path in folder.iterdir() if path.suffix.lower() in (".jpg", ".jpeg", ".png"))
 
 
-def load(path, size_wh):
+def load(path: Path, size_wh: tuple[int, int]) -> Image.Image:
     with Image.open(path) as photo:
         return photo.convert("RGB").resize(size_wh)
 
 
-def tensor(name, array):
+def tensor(name: str, array: NDArray[Any]) -> triton.InferInput:
     datatype = "BYTES" if array.dtype == object else triton.np_to_triton_dtype(array.dtype)
     return triton.InferInput(name, array.shape, datatype).set_data_from_numpy(array)
 
 
-def outputs(*, masks=False):
+def outputs(*, masks: bool = False) -> list[triton.InferRequestedOutput]:
     return [triton.InferRequestedOutput(name) for name in (*OUTPUTS, *([wire.MASKS] if masks else []))]
 
 
-def answers(result):
+def answers(result: triton.InferResult) -> list[Answer]:
     counts, *columns = (result.as_numpy(name) for name in (*OUTPUTS, wire.MASKS))
     return [
         Answer(*(column[frame, :count] for column in columns if column is not None))
@@ -92,7 +96,7 @@ def answers(result):
     ]
 
 
-def judge(answer, own, *, score, iou):
+def judge(answer: Answer, own: Answer, *, score: float, iou: float) -> str:
     """Compare with the answer that the same photo got alone: "same", "tie" or "wrong".
 
     FP16 rounds differently in another batch. That can move a score across the threshold, or change
@@ -111,7 +115,7 @@ def judge(answer, own, *, score, iou):
     return "tie" if _covers(answer, own, score, iou) and _covers(own, answer, score, iou) else "wrong"
 
 
-def _covers(one, other, score, iou):
+def _covers(one: Answer, other: Answer, score: float, iou: float) -> bool:
     """Whether each of the other's clear detections is in `one`, or lies under a box there that is as good."""
     clear = other.scores > score + SCORE_TOLERANCE
     boxes, scores = other.boxes[clear, None], other.scores[clear, None]
@@ -121,18 +125,18 @@ def _covers(one, other, score, iou):
     return bool((overlapping & (one.scores >= scores - SCORE_TOLERANCE)).any(axis=1).all())
 
 
-def _area(boxes):
-    return (boxes[..., 2:] - boxes[..., :2]).prod(-1)
+def _area(boxes: NDArray[np.float32]) -> NDArray[np.float32]:
+    return (boxes[..., 2:] - boxes[..., :2]).prod(-1)  # type: ignore[no-any-return]
 
 
-def process_context():
+def process_context() -> BaseContext:
     """gRPC in use does not survive a fork, so workers come from a process that only imported it."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["boxcar", "psutil", "tritonclient.grpc.aio"])
     return context
 
 
-def machine():
+def machine() -> str:
     from boxcar_build.hardware import gpus
 
     return f"{gpus()[0].name if gpus() else 'no GPU'}, {len(os.sched_getaffinity(0))} cores"

@@ -2,27 +2,29 @@
 
 import functools
 import json
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import triton_python_backend_utils as triton
 
-from boxcar_server.arrays import cupy
+from boxcar_server.arrays import Array, cupy
 from boxcar_server.layout import SPEC_FILE, batch_buckets
 from boxcar_server.runtime.memory import copy_into, copy_to, pinned
 from boxcar_server.runtime.networks import load_network
 from boxcar_server.runtime.runners import capture
-from boxcar_server.spec import BACKBONE
+from boxcar_server.spec import BACKBONE, Spec
 from boxcar_server.spec_file import read_spec
 
 
 class TritonPythonModel:
-    def initialize(self, args):
+    def initialize(self, args: dict[str, str]) -> None:
         folder = Path(json.loads(args["model_config"])["parameters"]["networks"]["string_value"])
         spec = read_spec(folder / SPEC_FILE)
         self._run = GraphedEngine(spec, folder) if spec.device == "gpu" else on_cpu(spec, folder)
 
-    def execute(self, requests):
+    def execute(self, requests: Sequence[Any]) -> list[Any]:
         parts = [request.inputs()[0].as_numpy() for request in requests]
         head, responses, stop = self._run(parts), [], 0
         for part in parts:
@@ -32,13 +34,13 @@ class TritonPythonModel:
         return responses
 
 
-def on_cpu(spec, folder):
+def on_cpu(spec: Spec, folder: Path) -> Callable[[Sequence[Array]], Mapping[str, Array]]:
     network = load_network(spec, folder, BACKBONE)
     return lambda parts: network({"pixels": np.concatenate(parts)})
 
 
 class GraphedEngine:
-    def __init__(self, spec, folder):
+    def __init__(self, spec: Spec, folder: Path) -> None:
         most, network = spec.limits.max_batch, spec.networks[BACKBONE]
         self._stream, self._dtype = cupy().cuda.Stream(non_blocking=True), spec.tensor_dtype
         self._head = {name: pinned((most, *shape), "float32") for name, shape in network.outputs.items()}
@@ -49,7 +51,7 @@ class GraphedEngine:
                 size: capture(functools.partial(self._enqueue, size)) for size in batch_buckets(most)
             }
 
-    def __call__(self, parts):
+    def __call__(self, parts: Sequence[Array]) -> dict[str, Array]:
         with self._stream:
             count = 0
             for part in parts:
@@ -62,6 +64,6 @@ class GraphedEngine:
             self._stream.synchronize()
         return self._head
 
-    def _enqueue(self, size):
+    def _enqueue(self, size: int) -> dict[str, Array]:
         head = self._engine({"pixels": self._pixels[:size].astype(self._dtype)})
         return {name: array.astype("float32") for name, array in head.items()}

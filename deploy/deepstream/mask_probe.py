@@ -9,11 +9,15 @@ Needs only NumPy and pyds. `objects` is tested; the pyds calls follow its API an
 """
 
 import ctypes
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-DTYPES = {"count": np.int32, "masks": np.uint8}  # the others are FP32
+DTYPES: dict[str, type[Any]] = {"count": np.int32, "masks": np.uint8}  # the others are FP32
 UNTRACKED = 2**64 - 1
 
 
@@ -24,7 +28,9 @@ class MaskProbe:
     frame_hw: tuple[int, int]
     resize: str = "letterbox"
 
-    def objects(self, tensors):
+    def objects(
+        self, tensors: Mapping[str, NDArray[Any]]
+    ) -> Iterator[tuple[NDArray[Any], float, int, NDArray[Any]]]:
         """From one frame's tensors: box_xyxy in frame pixels, score, class_id, and a mask over the box."""
         canvas_xy, frame_xy = np.array(self.canvas_hw[::-1]), np.array(self.frame_hw[::-1])
         scale_xy = canvas_xy / frame_xy if self.resize == "stretch" else min(canvas_xy / frame_xy)
@@ -37,7 +43,7 @@ class MaskProbe:
                 score, class_id = tensors["detection_scores"][row], tensors["label_ids"][row]
                 yield inside.ravel(), float(score), int(class_id), mask / np.float32(255)
 
-    def __call__(self, pad, info):
+    def __call__(self, pad: Any, info: Any) -> Any:
         import pyds
         from gi.repository import Gst
 
@@ -54,11 +60,13 @@ class MaskProbe:
                     frame.bInferDone = True  # or a tracker ignores the objects
         return Gst.PadProbeReturn.OK
 
-    def fill(self, target, box_xyxy, score, class_id, mask):
+    def fill(
+        self, target: Any, box_xyxy: NDArray[Any], score: float, class_id: int, mask: NDArray[Any]
+    ) -> None:
         target.class_id, target.obj_label, target.confidence = class_id, self.labels[class_id], score
         target.object_id = UNTRACKED
         rect = target.rect_params
-        rect.left, rect.top, rect.width, rect.height = *box_xyxy[:2], *(box_xyxy[2:] - box_xyxy[:2])
+        rect.left, rect.top, rect.width, rect.height = *box_xyxy[:2], *(box_xyxy[2:] - box_xyxy[:2])  # type: ignore[misc]
         rect.border_width = 2
         rect.border_color.set(0, 1, 0, 1)  # also the mask's colour
         params = target.mask_params
@@ -66,14 +74,14 @@ class MaskProbe:
         params.alloc_mask_array()[:] = mask.ravel()
 
 
-def crop(mask, corners):
+def crop(mask: NDArray[np.uint8], corners: NDArray[Any]) -> NDArray[np.uint8]:
     """The cells under the part of a box, given in 0..1 of it, that lies in the frame."""
     (left, top), (right, bottom) = np.rint(corners * len(mask)).astype(int)
     left, top = min(left, len(mask) - 1), min(top, len(mask) - 1)
     return mask[top : max(bottom, top + 1), left : max(right, left + 1)]
 
 
-def read_tensors(pyds, output):
+def read_tensors(pyds: ModuleType, output: Any) -> dict[str, NDArray[Any]]:
     tensors = {}
     for index in range(output.num_output_layers):
         layer = pyds.get_nvds_LayerInfo(output, index)
@@ -84,7 +92,7 @@ def read_tensors(pyds, output):
     return tensors
 
 
-def items(node, kind):
+def items(node: Any, kind: Any) -> Iterator[Any]:
     while node is not None:
         yield kind.cast(node.data)
         node = node.next
