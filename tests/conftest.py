@@ -2,6 +2,7 @@ import contextlib
 import importlib.util
 import json
 import os
+import signal
 
 import pytest
 
@@ -19,6 +20,11 @@ def has_gpu():
         return cupy.cuda.runtime.getDeviceCount() > 0
     except (ImportError, RuntimeError):
         return False
+
+
+def pytest_configure():
+    """A run started in the background ignores Ctrl-C, and so would the commands that tests interrupt."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_runtest_setup(item):
