@@ -51,7 +51,7 @@ def cameras(videos: Path, longest_s: float) -> Iterator[str]:
 def _serve(videos: Path, longest_s: float, parent: Connection) -> None:
     frames = round(longest_s * RATE) + LOOP_FRAMES
     with ThreadPoolExecutor(len(CLIPS)) as pool:
-        feeds = list(pool.map(lambda clip: _feed(videos / clip[0], *clip[1:], frames), CLIPS))  # type: ignore[call-arg]
+        feeds = list(pool.map(lambda clip: _feed(videos / clip[0], *clip[1:], frames), CLIPS))
 
     class Camera(BaseHTTPRequestHandler):
         disable_nagle_algorithm = True

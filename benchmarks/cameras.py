@@ -42,7 +42,7 @@ def watch(
     starts = {str(camera): first_frame_due(camera, epoch) for camera in numbers}
     rows, load = [], {}
     with Client(url) as client, client.stream(sources, **options) as stream:
-        probe = threading.Thread(target=lambda: (load.update(own_load(*window)), stream.close()))  # type: ignore[func-returns-value]
+        probe = threading.Thread(target=lambda: (load.update(own_load(*window)), stream.close()))
         probe.start()
         for result in stream:
             due = starts[result.source] + result.frame / RATE

@@ -53,8 +53,8 @@ def _add_layer(graph: onnx.GraphProto, score: float, iou: float, most: int) -> N
     """The indices are only summed, which spares this peer the gathers that a real one needs."""
     limits: dict[str, Array] = {
         "nms_most": np.array([most]),
-        "nms_iou": np.float32([iou]),  # type: ignore[arg-type]
-        "nms_score": np.float32([score]),  # type: ignore[arg-type]
+        "nms_iou": np.float32([iou]),
+        "nms_score": np.float32([score]),
     }
     graph.initializer.extend(numpy_helper.from_array(value, name) for name, value in limits.items())
     inputs = ["nms_boxes", "nms_scores", *limits]

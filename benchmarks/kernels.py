@@ -67,7 +67,7 @@ def post_processing(
     what = f"Decode + NMS{'' if prototypes is None else ' + masks'}, batch {BATCH}, score {score}"
 
     def peer() -> list[tuple[torch.Tensor, torch.Tensor | None]]:
-        return torch_peers.per_image(  # type: ignore[no-any-return]
+        return torch_peers.per_image(
             head, prototypes, classes=len(detector.info.labels), score=score, iou=IOU
         )
 
@@ -80,7 +80,7 @@ def post_processing(
         gpu_ms = graph_seconds(lambda: run_stages(stages, tensors))[0] * 1000
         report.add(Row(what, model, "the engine", gpu_ms, stage_ms["backbone"], at_most=0.1))
     candidates = [array.get() for array in tensors[CANDIDATES]]
-    report.add(nms_alone(f"score {score}", model, *candidates[:3], candidates[4], tensors[TABLE].get()))  # type: ignore[call-arg]
+    report.add(nms_alone(f"score {score}", model, *candidates[:3], candidates[4], tensors[TABLE].get()))
 
 
 def nms_alone(
@@ -105,8 +105,8 @@ def nms_alone(
     )
     groups, order = np.arange(len(counts))[:, None] * class_count + classes, rng.permutation(counts.sum())
     flat = [torch.as_tensor(array[present][order]).cuda() for array in (boxes, scores, groups)]
-    details = agree(int(kept.counts.get().sum()), len(torch_peers.one_batched_nms(*flat, IOU)))  # type: ignore[call-arg]
-    peer_ms = median_ms(lambda: torch_peers.one_batched_nms(*flat, IOU))  # type: ignore[call-arg]
+    details = agree(int(kept.counts.get().sum()), len(torch_peers.one_batched_nms(*flat, IOU)))
+    peer_ms = median_ms(lambda: torch_peers.one_batched_nms(*flat, IOU))
     measure, against = f"NMS alone, {counts.sum():,} candidates, {what}", "one torchvision batched_nms call"
     return Row(measure, model, against, ours_ms, peer_ms, at_least=3, details=details)
 
@@ -131,7 +131,7 @@ def in_engine(
             except BoxcarError as error:
                 report.note(f"no engine with {kind}", str(error))
                 break
-            ours_ms, _ = replayed_ms(lambda tensors=tensors: run_stages(detector.runner.stages[1:], tensors))  # type: ignore[misc]
+            ours_ms, _ = replayed_ms(lambda tensors=tensors: run_stages(detector.runner.stages[1:], tensors))
             what = f"Engine + NMS, batch {BATCH}, score {score}"
             report.add(Row(what, model, f"an engine with {kind}", ours_ms, median_ms(peer)))
 
@@ -148,7 +148,7 @@ def main() -> None:
             spec = build(DATA / "models" / f"{model}.onnx", folder, topology="fused", device="gpu")
             networks = network_folder(Path(folder), spec)
             detector = Detector(spec, networks)
-            with detector.runner.stream:  # type: ignore[union-attr]
+            with detector.runner.stream:
                 for score in SPEED_UPS:
                     with report.attempt(f"{model}, score {score}"):
                         post_processing(report, model, detector, frames, score)

@@ -112,7 +112,7 @@ def losses_of(model: MaskRCNN, images: ImageList, targets: list[Target]) -> dict
         maps = model.backbone(images.tensors)
     maps = {name: features.float().contiguous() for name, features in maps.items()}  # anchors take this dtype
     proposals, rpn_losses = model.rpn(images, maps, targets)
-    return rpn_losses | model.roi_heads(maps, proposals, images.image_sizes, targets)[1]  # type: ignore[no-any-return]
+    return rpn_losses | model.roi_heads(maps, proposals, images.image_sizes, targets)[1]
 
 
 def pad_regions(_: nn.Module, inputs: tuple[torch.Tensor, ...]) -> torch.Tensor:
@@ -136,7 +136,7 @@ def train(model: MaskRCNN, batches: Iterator[Batch], seconds: float) -> None:
             group["lr"] = rate * min(spent / WARM_UP, (step + 1) / 20, math.cos(spent * math.pi / 2))
         optimizer.zero_grad()
         losses = losses_of(model, *next(batches))
-        sum(losses.values()).backward()  # type: ignore[union-attr]
+        sum(losses.values()).backward()
         nn.utils.clip_grad_norm_(trained, 5, error_if_nonfinite=True)
         optimizer.step()
         if (step := step + 1) % 50 == 1:

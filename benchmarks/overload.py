@@ -41,7 +41,7 @@ def shared_batch(
 ) -> Iterator[tuple[Batch, list[traffic.Answer]]]:
     """An input that names a batch in shared memory, and the answers that it gets from an idle server."""
     frames: NDArray[np.uint8] = np.stack(
-        [traffic.load(path, (320, 240)) for path in photos[: target.info.max_batch]]  # type: ignore[misc]
+        [traffic.load(path, (320, 240)) for path in photos[: target.info.max_batch]]
     )
     with (
         tempfile.NamedTemporaryFile(dir="/dev/shm") as file,
@@ -87,7 +87,7 @@ async def send(
         else:
             pairs = zip(traffic.answers(result), own, strict=True)
             outcome = (
-                "wrong" if any(traffic.judge(*pair, **RULES) == "wrong" for pair in pairs) else "accepted"  # type: ignore[arg-type]
+                "wrong" if any(traffic.judge(*pair, **RULES) == "wrong" for pair in pairs) else "accepted"
             )
         records.append((sent, time.monotonic() - begin, outcome))
 
@@ -135,7 +135,7 @@ def measure(
 
 def rate_of(times: NDArray[np.float64], seconds: float) -> float:
     """Events a second, leaving out the first third, in which the queues fill."""
-    return ((times >= seconds / 3) & (times < seconds)).sum() / (seconds * 2 / 3)  # type: ignore[no-any-return]
+    return ((times >= seconds / 3) & (times < seconds)).sum() / (seconds * 2 / 3)
 
 
 def percentiles(waits_s: NDArray[np.float64]) -> str:

@@ -63,7 +63,7 @@ def photos(size: int) -> Array:
     return np.stack([sample_photo(name).resize((size, size)) for name in names])
 
 
-@torch.inference_mode()  # type: ignore[untyped-decorator]
+@torch.inference_mode()
 def run_torchvision(
     model: FasterRCNN, frames: torch.Tensor, *, autocast: bool, fetch_masks: bool
 ) -> list[dict[str, torch.Tensor]]:
@@ -106,7 +106,7 @@ def compare(name: str, folder: Path, args: argparse.Namespace) -> None:
         counts = detector.detect(frames)[wire.COUNT].ravel().tolist()
         ours = median_ms(partial(detector.detect, frames), seconds=args.seconds)
         print(f"\n{MODELS[name].__name__}, {args.size}x{args.size}, batch {batch}")
-        work = f"proposals {[spec.rcnn.proposals] * batch}, detections {counts}"  # type: ignore[union-attr]
+        work = f"proposals {[spec.rcnn.proposals] * batch}, detections {counts}"
         print(f"  {'Boxcar, ' + spec.tensor_dtype:32}{ours:8.2f} ms{'':9}  {work}")
         for peer, ms, work in time_torchvision(model, torch.tensor(pixels, device=DEVICE), args.seconds):
             print(f"  {peer:32}{ms:8.2f} ms{ms / ours:8.1f}x  {work}", flush=True)

@@ -108,7 +108,7 @@ def check_same_boxes(
     """A peer that does another job is no peer. Decoders and FP16 differ enough to move a few boxes."""
     files = rig.photos.files[: rig.options.batch]
     with boxcar_client(rig.server(model, "fused").grpc_url) as send, connect_peer() as send_peer:
-        pairs = [(own.boxes_xyxy, peer[0]) for own, peer in zip(send(files), send_peer(files), strict=True)]  # type: ignore[arg-type, call-overload]
+        pairs = [(own.boxes_xyxy, peer[0]) for own, peer in zip(send(files), send_peer(files), strict=True)]
     same = sum(int((np.abs(own[:, None] - peer).max(axis=2) < 4).any(axis=1).sum()) for own, peer in pairs)
     total = sum(max(len(own), len(peer)) for own, peer in pairs)
     if same < 0.7 * total:

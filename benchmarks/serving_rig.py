@@ -76,7 +76,7 @@ class Rig(contextlib.ExitStack):
 
     def settle(self) -> None:
         """Nothing may still be starting while something is timed."""
-        wait([*self._builds.values(), *self._servers.values()])  # type: ignore[arg-type]
+        wait([*self._builds.values(), *self._servers.values()])
 
     def spec(self, model: str, kind: str = "fused") -> Spec:
         return self._builds[model, kind].result()
@@ -162,7 +162,7 @@ def gpu_mib_by_process(server: Server) -> dict[str, list[int]]:
     """As the driver counts it, CUDA context included: Triton itself, and each instance of each step."""
     query = ["nvidia-smi", "--query-compute-apps=pid,used_memory", "--format=csv,noheader,nounits"]
     lines = subprocess.run(query, capture_output=True, text=True, check=True).stdout.splitlines()
-    used: dict[int, int] = dict(map(int, line.split(",")) for line in lines)  # type: ignore[misc]
+    used: dict[int, int] = dict(map(int, line.split(",")) for line in lines)
     found = {"tritonserver": [used[server.pid]]}
     for child in psutil.Process(server.pid).children(recursive=True):
         if child.pid in used:

@@ -7,7 +7,7 @@ import torchvision
 CLASS_SHIFT, MOST_CANDIDATES = 7680, 30_000
 
 
-@torch.inference_mode()  # type: ignore[untyped-decorator]
+@torch.inference_mode()
 def per_image(
     head: torch.Tensor,
     prototypes: torch.Tensor | None,

@@ -126,7 +126,7 @@ def _covers(one: Answer, other: Answer, score: float, iou: float) -> bool:
 
 
 def _area(boxes: NDArray[np.float32]) -> NDArray[np.float32]:
-    return (boxes[..., 2:] - boxes[..., :2]).prod(-1)  # type: ignore[no-any-return]
+    return (boxes[..., 2:] - boxes[..., :2]).prod(-1)
 
 
 def process_context() -> BaseContext:

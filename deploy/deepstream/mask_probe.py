@@ -66,7 +66,7 @@ class MaskProbe:
         target.class_id, target.obj_label, target.confidence = class_id, self.labels[class_id], score
         target.object_id = UNTRACKED
         rect = target.rect_params
-        rect.left, rect.top, rect.width, rect.height = *box_xyxy[:2], *(box_xyxy[2:] - box_xyxy[:2])  # type: ignore[misc]
+        rect.left, rect.top, rect.width, rect.height = *box_xyxy[:2], *(box_xyxy[2:] - box_xyxy[:2])
         rect.border_width = 2
         rect.border_color.set(0, 1, 0, 1)  # also the mask's colour
         params = target.mask_params
