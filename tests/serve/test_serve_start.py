@@ -24,10 +24,11 @@ def test_it_listens_on_loopback_alone(toy_server):
     assert [address.removeprefix("::ffff:") for address in addresses] == ["127.0.0.1"] * 3
 
 
-def test_a_moved_repository_is_served_by_its_own_name(toy_model, tmp_path, monkeypatch):
+def test_a_moved_repository_with_stray_folders_is_served_by_its_own_name(toy_model, tmp_path, monkeypatch):
     build(toy_model, tmp_path / "first", name="patches", topology="fused")
     moved = shutil.move(tmp_path / "first", tmp_path / "my 'models'; $(x)")
-    (tmp_path / "my temp").mkdir()
+    for folder in (moved / ".git", moved / "lost+found", tmp_path / "my temp"):
+        folder.mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "my temp"))
     with connect(str(moved), None, "detector") as client:
         assert list(client.detect(numbered_frame(2)).labels) == ["blue"]

@@ -82,11 +82,11 @@ def test_ctrl_c_while_a_model_loads(tmp_path):
 
 
 def test_sigterm_turns_health_red_and_answers_requests_that_are_between_steps(toy_model, tmp_path):
-    command = boxcar("serve", gated_repository(toy_model, tmp_path), *FREE_PORTS, "--drain-seconds=120")
-    (temporary := tmp_path / ".temporary").mkdir()
-    with running(command, environment={"TMPDIR": str(temporary)}) as server, stock_client(server) as client:
-        left = belongings(server.process.pid, temporary)
-        with held(tmp_path, "detector_backbone"):
+    repository = gated_repository(toy_model, tmp_path / "models")
+    command = boxcar("serve", repository, *FREE_PORTS, "--drain-seconds=120")
+    with running(command, environment={"TMPDIR": str(tmp_path)}) as server, stock_client(server) as client:
+        left = belongings(server.process.pid, tmp_path)
+        with held(repository, "detector_backbone"):
             futures = [frames(client, numbered_frame(number)) for number in range(50)]
             wait_until(lambda: waiting_requests(server, "detector_backbone") > 0)
             server.process.terminate()

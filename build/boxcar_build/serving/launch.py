@@ -54,7 +54,8 @@ def serve(
         source = _repository_of(repository_or_model, scratch)
         specs = detectors_in(source)
         _check_backends(triton, specs)
-        repository = _with_fresh_plans(source, scratch)
+        (scratch / "fresh").mkdir()
+        repository = _linked(refresh_plans(source, scratch / "fresh"), scratch / "models")
         alone = all(map(owner_of, _model_folders(repository)))
         command = [
             str(triton.binary),
@@ -102,15 +103,20 @@ def _check_backends(triton: Triton, specs: Sequence[Spec]) -> None:
             )
 
 
-def _with_fresh_plans(folder: Path, scratch: Path) -> Path:
-    (scratch / "fresh").mkdir()
-    link = scratch / "models"
-    link.symlink_to(refresh_plans(folder, scratch / "fresh"))
+def _linked(repository: Path, link: Path) -> Path:
+    """Triton takes any folder for a model, .git too. Without such folders it may watch the real thing."""
+    models = _model_folders(repository)
+    if len(models) == sum(path.is_dir() for path in repository.iterdir()):
+        link.symlink_to(repository)
+    else:
+        link.mkdir()
+        for model in models:
+            (link / model.name).symlink_to(model)
     return link
 
 
 def _model_folders(repository: Path) -> list[Path]:
-    return [folder for folder in repository.glob("[!.]*") if folder.is_dir()]
+    return [folder for folder in repository.glob("[!.]*") if folder.is_dir() and folder.name != "lost+found"]
 
 
 def _environment(triton: Triton) -> dict[str, str]:
