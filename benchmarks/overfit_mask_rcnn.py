@@ -129,7 +129,7 @@ def train(model: MaskRCNN, batches: Iterator[Batch], seconds: float) -> None:
     ]
     optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.99), weight_decay=0)
     model.roi_heads.mask_head.register_forward_pre_hook(pad_regions)
-    sum(losses_of(model, *next(batches)).values()).backward()  # type: ignore[union-attr]  # loads the kernels before the clock starts
+    sum(losses_of(model, *next(batches)).values()).backward()  # loads the kernels before the clock starts
     started, step = time.monotonic(), 0
     while (spent := (time.monotonic() - started) / seconds) < 1:
         for group, rate in zip(optimizer.param_groups, (BODY_RATE, HEAD_RATE), strict=True):
