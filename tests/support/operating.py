@@ -38,8 +38,12 @@ def is_ready(server):
 
 def processes_of(pid, model):
     """The model's stubs, among the descendants of this process."""
-    children = psutil.Process(pid).children(recursive=True)
-    return [child for child in children if f"/{model}/1/model.py" in " ".join(child.cmdline())]
+    stubs = []
+    for child in psutil.Process(pid).children(recursive=True):
+        with contextlib.suppress(psutil.NoSuchProcess):  # it ended meanwhile
+            if f"/{model}/1/model.py" in " ".join(child.cmdline()):
+                stubs.append(child)
+    return stubs
 
 
 def counted(server, metric, model="detector"):
