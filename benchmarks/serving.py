@@ -137,6 +137,8 @@ ROWS: dict[str, tuple[Callable[[Rig, str], Any], tuple[str, ...]]] = {
     "cuda-shm": (functools.partial(saturated, topology="fused", transport="cuda_shm"), ("fused",)),
 }
 GPU_ONLY = ("memory", "cuda-shm")
+ON_REQUEST = ("sweep", "cuda-shm")
+"""They need GPU memory of their own, and the table's servers leave little: run them by themselves."""
 FACTS = {"memory": "GPU MiB by process", "sweep": "cost by batch"}
 
 
@@ -145,7 +147,7 @@ def parse_options() -> argparse.Namespace:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add, processes = parser.add_argument, max(1, len(os.sched_getaffinity(0)) // 2)
-    add("--rows", nargs="+", choices=ROWS, default=list(ROWS))
+    add("--rows", nargs="+", choices=ROWS, default=[row for row in ROWS if row not in ON_REQUEST])
     add("--models", nargs="+", default=MODELS, help="YOLOv8-like: names in the model folder, or .onnx files")
     add("--model-folder", type=Path, default=DATA / "models")
     add("--photos", type=Path, default=DATA / "coco" / "images")

@@ -2,6 +2,8 @@
 
 import pytest
 
+from boxcar import BoxcarError
+from boxcar_server.tensorrt_api import installed_module
 from support.accuracy import expected_accuracy, measure_accuracy
 
 MOST_AP_LOST = 0.015
@@ -18,8 +20,14 @@ def test_a_quantised_file_keeps_its_accuracy(data):
     assert abs(ap_lost("yolov8n-qdq.onnx", data, "int8", device="cpu")) < MOST_AP_LOST
 
 
+REFUSED_BY_RTX = pytest.mark.xfail(
+    installed_module() != "tensorrt", raises=BoxcarError, reason="TensorRT-RTX's FP8 fails on Hopper GPUs"
+)
+
+
 @pytest.mark.parametrize(
-    ("precision", "device"), [("int8", "cpu"), pytest.param("fp8", "gpu", marks=pytest.mark.gpu)]
+    ("precision", "device"),
+    [("int8", "cpu"), pytest.param("fp8", "gpu", marks=[pytest.mark.gpu, REFUSED_BY_RTX])],
 )
 def test_calibrating_on_videos_keeps_the_accuracy_on_photos(data, precision, device):
     lost = ap_lost("yolov8n.onnx", data, precision, device=device, calibrate=str(data / "video"))

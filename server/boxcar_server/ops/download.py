@@ -29,6 +29,6 @@ def download(arrays: Sequence[Array], pinned: Sequence[Array], counts: Array) ->
 
 
 def fetch_table(pinned: Array, table: Array) -> None:
-    """The other way, for the frame table. A copy would make the graph wait for the GPU's copy engine."""
+    """The other way, for the frame table: a kernel reads it from pinned host memory."""
     grid = (cuda.blocks(table.size, _THREADS),)
     cuda.launch("download.fetch", grid, _THREADS, np.uint64(pinned.ctypes.data), table.size, table)
