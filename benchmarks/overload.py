@@ -21,6 +21,7 @@ import traffic
 import tritonclient.grpc as triton
 import tritonclient.grpc.aio as triton_aio
 from numpy.typing import NDArray
+from report import machine
 from tritonclient.utils import InferenceServerException
 
 from boxcar import _wire as wire
@@ -158,7 +159,7 @@ def main() -> None:
         list(pool.map(time.sleep, [0.3] * senders))  # starts the processes
         _, back, accepted = measure(pool, senders, job, seconds, in_flight=IN_FLIGHT)
         capacity = accepted.sum() / back.max()
-        print(f"{arguments.url or arguments.topology}; {traffic.machine()}")
+        print(f"{arguments.url or arguments.topology}; {machine()}")
         print(f"capacity: {capacity:.1f} requests a second, of {len(own)} frames each\n")
         print("| Offered | Served | Refused | Accepted, ms: median, p99 | Refused, ms: median, p99 |")
         print("|---|---|---|---|---|")

@@ -26,6 +26,7 @@ import traffic
 import tritonclient.grpc as triton
 from numpy.typing import NDArray
 from PIL import Image
+from report import machine
 from tritonclient.utils import InferenceServerException
 
 from boxcar import _wire as wire
@@ -209,7 +210,7 @@ def main() -> None:
         target = target._replace(pid=target.pid or arguments.pid)
         results, samples, seconds = soak(target, photos, arguments.clients, arguments.frames)
     verdicts: Counter[str] = sum((verdicts for verdicts, *_ in results), Counter())
-    print(f"{arguments.url or arguments.topology}; {traffic.machine()}; {arguments.clients} clients")
+    print(f"{arguments.url or arguments.topology}; {machine()}; {arguments.clients} clients")
     print(f"{arguments.frames} frames in {seconds:.1f} s: {arguments.frames / seconds:.0f} a second")
     print(f"frames answered: {verdicts['same']} the same, {verdicts['tie']} a tie, {verdicts['wrong']} wrong")
     print(f"malformed requests refused: {verdicts['refused']}")

@@ -6,7 +6,6 @@ Both call Triton with the stock tritonclient, as Boxcar's client would hide fail
 import argparse
 import contextlib
 import multiprocessing
-import os
 import tempfile
 from collections.abc import Iterator
 from multiprocessing.context import BaseContext
@@ -134,9 +133,3 @@ def process_context() -> BaseContext:
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["boxcar", "psutil", "tritonclient.grpc.aio"])
     return context
-
-
-def machine() -> str:
-    from boxcar_build.hardware import gpus
-
-    return f"{gpus()[0].name if gpus() else 'no GPU'}, {len(os.sched_getaffinity(0))} cores"
