@@ -22,8 +22,3 @@ extern "C" __global__ void download(Transfers transfers, const int* counts) {
   for (long long i = thread; i < words; i += threads) ((uint4*)to)[i] = ((const uint4*)from)[i];
   for (long long i = words * 16 + thread; i < bytes; i += threads) to[i] = from[i];
 }
-
-extern "C" __global__ void fetch(const int* pinned, int words, int* table) {
-  const int word = blockIdx.x * blockDim.x + threadIdx.x;
-  if (word < words) table[word] = pinned[word];
-}

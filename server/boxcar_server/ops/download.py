@@ -5,8 +5,6 @@ A copy's size would be frozen in a CUDA graph, so a kernel writes straight into 
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from boxcar_server.arrays import Array
 from boxcar_server.ops import cuda
 
@@ -26,9 +24,3 @@ def download(arrays: Sequence[Array], pinned: Sequence[Array], counts: Array) ->
     ]
     padded = cuda.struct("i8", transfers + [(0, 0, 0, 0)] * (_MOST_ARRAYS - len(transfers)))
     cuda.launch("download.download", (_BLOCKS, len(counts), len(transfers)), _THREADS, padded, counts)
-
-
-def fetch_table(pinned: Array, table: Array) -> None:
-    """The other way, for the frame table: a kernel reads it from pinned host memory."""
-    grid = (cuda.blocks(table.size, _THREADS),)
-    cuda.launch("download.fetch", grid, _THREADS, np.uint64(pinned.ctypes.data), table.size, table)
