@@ -1,6 +1,7 @@
 """Building TensorRT engines. `python -m boxcar_build.engines FOLDER NETWORK` builds one for `plans`."""
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,8 @@ from boxcar_build.precision import with_precision
 from boxcar_build.quantizing import EIGHT_BIT
 from boxcar_build.quantizing.checking import check_engine
 from boxcar_server import tensorrt_api
-from boxcar_server.layout import SPEC_FILE, batch_buckets
+from boxcar_server.layout import SPEC_FILE
+from boxcar_server.runtime.engine import compile_kernels, engine_batches
 from boxcar_server.spec import BACKBONE, Precision, Spec
 from boxcar_server.spec_file import read_spec
 
@@ -23,12 +25,11 @@ _NEEDS = {
 
 
 def build_engine(
-    graph: onnx.ModelProto, *, precision: Precision = "fp16", max_batch: int = 1, bucketed: bool = False
+    graph: onnx.ModelProto, *, precision: Precision, batches: Sequence[tuple[int, int]] = ()
 ) -> bytes:
     """A plan for the first visible GPU, from an FP32 graph. Unless it is fp32, it takes and gives FP16.
 
-    A varying first axis takes 1 to `max_batch` frames, and is tuned for `max_batch`. With `bucketed`
-    it takes only the batch buckets, each in a fixed-shape profile, which runs faster (docs/performance.md).
+    A varying first axis gets a profile for each least and most in `batches`, tuned for the most.
     """
     trt = tensorrt_api.tensorrt()
     builder = trt.Builder(tensorrt_api.logger())
@@ -40,13 +41,12 @@ def build_engine(
     config = builder.create_builder_config()
     if precision == "fp32":
         config.clear_flag(trt.BuilderFlag.TF32)
-    if precision == "fp8" and tensorrt_api.is_rtx():  # a default plan must run on Ampere, which has no FP8
-        config.num_compute_capabilities = 1
-        config.set_compute_capability(trt.ComputeCapability.CURRENT, 0)
-    for least, most in [(size, size) for size in batch_buckets(max_batch)] if bucketed else [(1, max_batch)]:
+    for least, most in batches:
         _add_batch_profile(builder, network, config, least, most)
-    build = _build_with_rtx if tensorrt_api.is_rtx() else _build_with_timing_cache
-    plan = build(builder, network, config)
+    if tensorrt_api.is_rtx():
+        plan = _build_with_rtx(builder, network, config, precision)
+    else:
+        plan = _build_with_timing_cache(builder, network, config)
     if plan is None:
         raise BoxcarError(
             f"TensorRT {trt.__version__} could not build the graph in {precision}, for the reason above"
@@ -67,10 +67,11 @@ def _add_batch_profile(builder: Any, network: Any, config: Any, least: int, most
     config.add_optimization_profile(profile)
 
 
-def _build_with_rtx(builder: Any, network: Any, config: Any) -> Any:
-    if [gpu.capability for gpu in hardware.gpus()[:1]] == ["7.5"]:  # a default plan needs Ampere or later
+def _build_with_rtx(builder: Any, network: Any, config: Any, precision: Precision) -> Any:
+    """By default a plan is for all GPUs from Ampere on. That leaves out Turing, and FP8."""
+    if precision == "fp8" or [gpu.capability for gpu in hardware.gpus()[:1]] == ["7.5"]:
         config.num_compute_capabilities = 1
-        config.set_compute_capability(tensorrt_api.tensorrt().ComputeCapability.SM75, 0)
+        config.set_compute_capability(tensorrt_api.tensorrt().ComputeCapability.CURRENT, 0)
     return builder.build_serialized_network(network, config)
 
 
@@ -93,8 +94,6 @@ def _compile_kernels(plan: bytes, spec: Spec, network: str, graph: onnx.ModelPro
 
     Every model process loads all of it, so only graphs with the same layers share one.
     """
-    from boxcar_server.runtime.engine import compile_kernels
-
     key = _shared_key([spec.precision, *sorted(node.op_type for node in graph.graph.node)]) + ".shared"
     with cache.locked(key):
         kernels = compile_kernels(plan, spec, network, cache.load(key) or b"")
@@ -115,10 +114,12 @@ def _shared_key(kind: object) -> str:
 def _build_in_folder(folder: Path, network: str) -> None:
     spec = read_spec(folder / SPEC_FILE)
     graph = onnx.load(folder / f"{network}.onnx")
-    max_batch = spec.limits.max_batch if spec.networks[network].batches else 1
+    sizes = engine_batches(spec, network)
+    # Fixed-shape profiles run faster (docs/performance.md), but Triton's own backend needs one for all.
+    batches = [(size, size) for size in sizes] if spec.backend == "python" else [(1, sizes[-1])]
     only_backbone = spec.precision in EIGHT_BIT and network != BACKBONE
     precision = "fp16" if only_backbone else spec.precision
-    plan = build_engine(graph, precision=precision, max_batch=max_batch, bucketed=spec.backend == "python")
+    plan = build_engine(graph, precision=precision, batches=batches)
     (folder / f"{network}.plan").write_bytes(plan)
     if tensorrt_api.is_rtx():
         (folder / f"{network}.kernels").write_bytes(_compile_kernels(plan, spec, network, graph))

@@ -37,9 +37,8 @@ class TritonPythonModel:
         role = json.loads(args["model_config"])["parameters"][ROLE_PARAMETER]["string_value"]
         self._spec = spec = read_spec(folder / SPEC_FILE)
         self._step = step = next(step for step in steps_of(spec) if step.role == role)
-        self._device = int(args["model_instance_device_id"]) if spec.device == "gpu" else None
-        if self._device is not None:
-            cupy().cuda.Device(self._device).use()
+        if spec.device == "gpu":
+            cupy().cuda.Device(int(args["model_instance_device_id"])).use()
         self._runner = runner_for(spec, folder, step)
         self._read = FrameReader(spec, self._jpeg_decoder()) if step.takes_frames else read_tensors
         self._metrics = Metrics(spec.name, ("read", role, "answer"))
@@ -83,7 +82,7 @@ class TritonPythonModel:
         feeds = {name: [job.tensors[name] for job in jobs] for name in jobs[0].tensors}
         outputs = self._runner.run(feeds, [frame for job in jobs for frame in job.frames])
         totals = self._metrics.totals
-        if self._device is not None:
+        if self._spec.device == "gpu":
             inputs = (part for name, parts in feeds.items() if name != TABLE for part in parts)
             totals["boxcar_host_inputs_total"] += sum(map(on_host, inputs))
         if self._step.answers:

@@ -29,9 +29,8 @@ def rules_for(
     plugin = drop_in in ("batched-nms", "efficient-nms")
     asked = {**info.defaults, **({"multi_label": True} if plugin else {}), **parameters}
     score, iou = (_fraction(asked, name) for name in ("score_threshold", "iou_threshold"))
-    flags = Flag.CLASS_AGNOSTIC * _switch(asked, "class_agnostic") | Flag.MULTI_LABEL * _switch(
-        asked, "multi_label"
-    )
+    flags = Flag.CLASS_AGNOSTIC * _switch(asked, "class_agnostic")
+    flags |= Flag.MULTI_LABEL * _switch(asked, "multi_label")
     if drop_in:
         flags |= _DROP_IN_FLAGS
     if plugin:

@@ -123,8 +123,8 @@ def test_doctor_reads_the_batch_of_someone_elses_engine(toy_model, tmp_path):
     fixed = onnx.load(toy_model)
     fixed.graph.input[0].type.tensor_type.shape.dim[0].dim_value = 1
     for name, plan in (
-        ("fixed", build_engine(fixed)),
-        ("four", build_engine(onnx.load(toy_model), max_batch=4)),
+        ("fixed", build_engine(fixed, precision="fp16")),
+        ("four", build_engine(onnx.load(toy_model), precision="fp16", batches=[(1, 4)])),
     ):
         (tmp_path / name / "1").mkdir(parents=True)
         (tmp_path / name / "1" / "model.plan").write_bytes(plan)

@@ -1,4 +1,4 @@
-"""Runners take a batch through one step's stages. They are the only code that waits for the GPU."""
+"""Runners take a batch through one step's stages. On a GPU they wait once, at its end."""
 
 import bisect
 from collections.abc import Callable, Mapping, Sequence
@@ -10,7 +10,7 @@ import numpy as np
 from boxcar import _wire as wire
 from boxcar_server.arrays import Array, cupy
 from boxcar_server.layout import Step, batch_buckets
-from boxcar_server.ops.download import download, fetch_table
+from boxcar_server.ops.download import download
 from boxcar_server.ops.table import row_words
 from boxcar_server.runtime.memory import copy_into, pinned
 from boxcar_server.runtime.uploads import Uploads
@@ -84,7 +84,7 @@ class GpuRunner:
 
     def _enqueue(self, size: int) -> Tensors:
         if TABLE in self.inputs:
-            fetch_table(self._table, self.inputs[TABLE][:size])
+            copy_into(self.inputs[TABLE], 0, self._table[:size])
         inputs = {name: array[:size] for name, array in self.inputs.items()}
         outputs = _outputs(self._step, run_stages(self.stages, inputs))
         if not self._step.answers:
