@@ -67,7 +67,8 @@ def small_mask_rcnn(classes: int, canvas: int) -> MaskRCNN:
 def read_photos(folder: Path, count: int | None) -> tuple[COCO, dict[int, NDArray[np.uint8]]]:
     """The annotations, and the first `count` photos by id. Class n is the n-th category, from 1."""
     coco = COCO(folder / "instances.json")
-    files = {n: folder / "images" / coco.imgs[n]["file_name"] for n in sorted(coco.imgs)[:count]}
+    coco.imgs = dict(sorted(coco.imgs.items())[:count])  # which COCOeval then keeps to
+    files = {n: folder / "images" / image["file_name"] for n, image in coco.imgs.items()}
     return coco, {n: np.array(Image.open(file).convert("RGB")) for n, file in files.items()}
 
 

@@ -6,8 +6,6 @@ On a GPU, Boxcar runs in FP16 and torchvision in FP32. The exit status says whet
 """
 
 import argparse
-import contextlib
-import io
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -19,11 +17,11 @@ import torch
 from overfit_mask_rcnn import add_shared_options, read_photos, small_mask_rcnn
 from pycocotools import mask as rle
 from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 from safetensors.torch import load_file
 from torchvision.models.detection import MaskRCNN
 
 from boxcar import Client
+from boxcar._evaluation import average_precisions
 from boxcar_build import build, serve
 from boxcar_server.arrays import Array
 
@@ -52,7 +50,7 @@ def boxcar_rows(model: MaskRCNN, photos: Sequence[Array]) -> Iterator[Rows]:
                 yield zip(found.boxes_xyxy, found.scores, found.class_ids, found.rles(), strict=True)
 
 
-def average_precisions(coco: COCO, image_ids: list[int], rows_by_photo: Iterable[Rows]) -> tuple[Array, int]:
+def box_and_mask_ap(coco: COCO, rows_by_photo: Iterable[Rows]) -> tuple[Array, int]:
     categories = [None, *sorted(coco.cats)]
     results = [
         {
@@ -62,20 +60,12 @@ def average_precisions(coco: COCO, image_ids: list[int], rows_by_photo: Iterable
             "bbox": [*box[:2].tolist(), *(box[2:] - box[:2]).tolist()],
             "segmentation": mask,
         }
-        for image_id, rows in zip(image_ids, rows_by_photo, strict=True)
+        for image_id, rows in zip(coco.imgs, rows_by_photo, strict=True)
         for box, score, class_id, mask in rows
     ]
     if not results:
         sys.exit("the model finds nothing: train it for longer")
-    figures = []
-    with contextlib.redirect_stdout(io.StringIO()):
-        for kind in ("bbox", "segm"):
-            scoring = COCOeval(coco, coco.loadRes(results), kind)
-            scoring.params.imgIds = image_ids
-            scoring.evaluate()
-            scoring.accumulate()
-            scoring.summarize()
-            figures.append(scoring.stats[0])
+    figures = [average_precisions(coco, results, kind, sorted(coco.cats))[0] for kind in ("bbox", "segm")]
     return np.array(figures), len(results)
 
 
@@ -97,7 +87,7 @@ def main() -> None:
         "Boxcar": boxcar_rows(model, frames),
     }
     for side, rows in sides.items():
-        figures[side], count = average_precisions(coco, list(photos), rows)
+        figures[side], count = box_and_mask_ap(coco, rows)
         box_ap, mask_ap = figures[side]
         print(f"{side}: box AP {box_ap:.4f}, mask AP {mask_ap:.4f}, {count} detections", flush=True)
     if figures["torchvision"].min() < LEAST_USEFUL_AP:

@@ -62,10 +62,8 @@ def evaluate(
         dataset.check_size(image, found.size_hw)
         records += _records(image, found, categories)
         on_image()
-    box_ap, box_ap50 = _average_precisions(dataset.truth, records, "bbox", scored)
-    mask_ap, mask_ap50 = (
-        _average_precisions(dataset.truth, records, "segm", scored) if masks else (None, None)
-    )
+    box_ap, box_ap50 = average_precisions(dataset.truth, records, "bbox", scored)
+    mask_ap, mask_ap50 = average_precisions(dataset.truth, records, "segm", scored) if masks else (None, None)
     return Accuracy(box_ap, box_ap50, mask_ap, mask_ap50, len(dataset.paths), len(scored))
 
 
@@ -95,7 +93,7 @@ def _records(image: Any, found: Detections, categories: Mapping[int, int]) -> li
     return records
 
 
-def _average_precisions(
+def average_precisions(
     truth: COCO, records: list[Record], kind: str, categories: list[int]
 ) -> tuple[float, float]:
     """Over IoU 0.5 to 0.95, and at 0.5."""
