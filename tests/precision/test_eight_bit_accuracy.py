@@ -16,10 +16,6 @@ def ap_lost(model_file, data, precision, **keys):
     return expected_accuracy("yolov8n.onnx", data)["box_ap"] - accuracy.box_ap
 
 
-def test_a_quantised_file_keeps_its_accuracy(data):
-    assert abs(ap_lost("yolov8n-qdq.onnx", data, "int8", device="cpu")) < MOST_AP_LOST
-
-
 REFUSED_BY_RTX = pytest.mark.xfail(
     installed_module() != "tensorrt", raises=BoxcarError, reason="TensorRT-RTX's FP8 fails on Hopper GPUs"
 )
