@@ -16,6 +16,7 @@ from boxcar import InvalidInputError, Result, Stream
 from boxcar._detections import tally
 from boxcar._stream.sources import Source, find_sources
 from boxcar._wire import DEFAULT_NAME
+from boxcar._writers.annotated import annotated_files
 from boxcar._writers.paths import Outputs
 from boxcar._writers.records import Write, coco_results, image_ids_of, json_lines
 from boxcar_cli._dashboard import Dashboard, showing
@@ -76,8 +77,6 @@ def command(
         if coco_json:
             writers.append(coco_results(_open(coco_json, stack), client.info.labels, image_ids_of(pictures)))
         if save:
-            from boxcar._writers.annotated import annotated_files
-
             writers.append(annotated_files(outputs.annotated(found, save), stream.stats))
         _run(stream, writers or [contextlib.nullcontext(_print)], Dashboard(stream.stats, videos))
 

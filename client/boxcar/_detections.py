@@ -14,6 +14,7 @@ from PIL import Image
 
 from boxcar import _wire
 from boxcar._errors import BoxcarError, InvalidInputError
+from boxcar._extras import require
 from boxcar._masks import PastedMask, Rle, paste
 from boxcar._pictures import Picture, pixels_of
 from boxcar._wire import MaskPaste, ModelInfo
@@ -81,6 +82,7 @@ class Detections:
 
     def polygons(self) -> list[list[NDArray[np.int32]]]:
         """For each mask, the outlines of its pieces as (V, 2) arrays of x and y. Holes are left out."""
+        require("cv2", job="tracing polygons")
         return [pasted.polygons() for pasted in self._pasted()]
 
     def draw(self, image: Picture) -> NDArray[np.uint8]:

@@ -5,9 +5,9 @@ import math
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image, ImageDraw
 
 from boxcar._masks import paste
 from boxcar._tags import Colour, tag
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 MASK_OPACITY = 0.45
 MASK_PIXELS = 4_200_000
 """On a larger frame masks are drawn coarser, so that hundreds of them cost little more than one."""
+BAND_ROWS = 32
+"""Masks are blended a band at a time, which stays in the CPU's cache."""
 VISIBLE = 0.5
 """The confidence above which a keypoint is drawn."""
 HUMAN_JOINTS = 17
@@ -33,6 +35,7 @@ def _colour(class_id: int) -> Colour:
 
 PALETTE = [(0, 0, 0), *map(_colour, range(255))]
 """By shade. Shade 0 is no object."""
+_TINTS = np.column_stack([PALETTE, [0] + [round(255 * MASK_OPACITY)] * 255]).astype(np.uint8).tobytes()
 
 
 def annotate(frame: NDArray[np.uint8], detections: "Detections") -> NDArray[np.uint8]:
@@ -42,18 +45,21 @@ def annotate(frame: NDArray[np.uint8], detections: "Detections") -> NDArray[np.u
     line, text_size = max(1, round(2 * scale)), max(10, round(13 * scale))
     class_ids = detections.class_ids.tolist()
     colours = [PALETTE[_shade(class_id)] for class_id in class_ids]
-    boxes = detections.boxes_xyxy.round().astype(int).tolist()
+    boxes = detections.boxes_xyxy.round().clip(0).astype(int).tolist()
     if detections.box_masks is not None:
         _tint(canvas, detections, detections.box_masks)
     for (left, top, right, bottom), colour in zip(boxes, colours, strict=True):
-        cv2.rectangle(canvas, (left, top), (right - 1, bottom - 1), colour, line)
+        inside = canvas[top:bottom, left:right]
+        inside[:line] = inside[-line:] = inside[:, :line] = inside[:, -line:] = colour
     if detections.keypoints is not None:
+        picture = Image.fromarray(canvas)
         for points, colour in zip(detections.keypoints, colours, strict=True):
-            _draw_keypoints(canvas, points, colour, line)
+            _draw_keypoints(ImageDraw.Draw(picture), points, colour, line)
+        canvas = np.array(picture)
     for row in reversed(range(len(detections))):
         score = round(float(detections.scores[row]), 2)
         label = tag(str(detections.labels[row]), class_ids[row], score, colours[row], text_size)
-        _stamp(canvas, label, left=boxes[row][0] - line // 2, bottom=boxes[row][1])
+        _stamp(canvas, label, left=boxes[row][0], bottom=boxes[row][1])
     return canvas
 
 
@@ -71,28 +77,35 @@ def _tint(canvas: NDArray[np.uint8], detections: "Detections", box_masks: NDArra
         mask = paste(box_masks[row], detections.boxes_xyxy[row] / step, size_hw, detections.mask_paste)
         shade = _shade(detections.class_ids[row])
         np.copyto(owners[mask.rows, mask.columns], np.uint8(shade), where=mask.window())
-    top, left, rows, columns = cv2.boundingRect(owners.T)
-    if rows:
-        window = canvas[top * step : (top + rows) * step, left * step : (left + columns) * step]
-        shades = cv2.transpose(owners[top : top + rows, left : left + columns].T)
-        shades = cv2.resize(shades, window.shape[1::-1], interpolation=cv2.INTER_NEAREST)
-        tinted = cv2.applyColorMap(shades, np.array(PALETTE, np.uint8)[:, None])
-        cv2.addWeighted(window, 1 - MASK_OPACITY, tinted, MASK_OPACITY, 0, tinted)
-        cv2.copyTo(tinted, shades, window)
+    for top in range(0, len(owners), BAND_ROWS):
+        _blend(canvas[top * step : (top + BAND_ROWS) * step], owners[top : top + BAND_ROWS], step)
 
 
-def _draw_keypoints(
-    canvas: NDArray[np.uint8], points: NDArray[np.float32], colour: Colour, line: int
-) -> None:
+def _blend(band: NDArray[np.uint8], shades: NDArray[np.uint8], step: int) -> None:
+    """Each shade covers `step` by `step` pixels."""
+    (columns,) = shades.any(axis=0).nonzero()
+    if not len(columns):
+        return
+    left, right = columns[0], columns[-1] + 1
+    tints = Image.fromarray(shades[:, left:right].copy())
+    tints.putpalette(_TINTS, "RGBA")
+    tints = tints.resize((tints.width * step, tints.height * step), Image.Resampling.NEAREST).convert("RGBA")
+    window = band[:, left * step : right * step]
+    tinted = Image.fromarray(window.copy())  # Pillow reads a strided array byte by byte
+    tinted.paste(tints, (0, 0), tints)
+    window[:] = np.asarray(tinted)
+
+
+def _draw_keypoints(pen: ImageDraw.ImageDraw, points: NDArray[np.float32], colour: Colour, line: int) -> None:
     seen = {
         index: (round(x), round(y)) for index, (x, y, sure) in enumerate(points.tolist()) if sure > VISIBLE
     }
     for chain in HUMAN_CHAINS if len(points) == HUMAN_JOINTS else ():
         for start, end in pairwise(chain):
             if start in seen and end in seen:
-                cv2.line(canvas, seen[start], seen[end], colour, line, cv2.LINE_AA)
+                pen.line((seen[start], seen[end]), colour, line)
     for centre in seen.values():
-        cv2.circle(canvas, centre, line + 1, (255, 255, 255), cv2.FILLED, cv2.LINE_AA)
+        pen.circle(centre, line + 1, "white")
 
 
 def _stamp(canvas: NDArray[np.uint8], label: NDArray[np.uint8], *, left: int, bottom: int) -> None:

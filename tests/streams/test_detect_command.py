@@ -126,7 +126,7 @@ def test_a_terminal_shows_a_row_for_each_camera(start, monkeypatch):
 
 
 def test_saved_video_is_what_browsers_play(tmp_path):
-    from boxcar._writers.annotated import VideoFile
+    from boxcar._writers.video_file import VideoFile
 
     video = VideoFile(path := tmp_path / "odd.mp4", (51, 75), RATE)
     for time_s, size in [(0, (51, 75)), (0.04, (51, 75)), (1, (30, 30))]:

@@ -10,7 +10,7 @@ from tritonclient.grpc import MAX_GRPC_MESSAGE_SIZE, service_pb2, service_pb2_gr
 
 from boxcar import _errors as errors
 from boxcar._remote.address import Access, Url
-from boxcar._remote.link import CudaHandle, Outputs, Request, time_left_s, translate
+from boxcar._remote.link import DTYPES, CudaHandle, Outputs, Request, time_left_s, translate
 
 _KINDS: dict[grpc.StatusCode, type[errors.BoxcarError]] = {
     grpc.StatusCode.INVALID_ARGUMENT: errors.InvalidInputError,
@@ -33,7 +33,6 @@ _CHANNEL_OPTIONS = (
     ("grpc.keepalive_timeout_ms", 10_000),
 )
 _PARAMETER_FIELDS = {bool: "bool_param", int: "int64_param", float: "double_param", str: "string_param"}
-_DTYPES: dict[str, type] = {"FP32": np.float32, "INT32": np.int32, "UINT8": np.uint8}
 _RAW_INPUT_TAG = service_pb2.ModelInferRequest.RAW_INPUT_CONTENTS_FIELD_NUMBER << 3 | 2
 
 
@@ -66,7 +65,7 @@ class GrpcLink:
         message = _all_but_the_input(request)
         answer = self._call(self._infer_serialised, b"".join([message, *pieces]), deadline)
         return {  # protobuf slices a field in C, but iterates over it until an IndexError
-            output.name: np.ndarray(output.shape[:], _DTYPES[output.datatype], raw)
+            output.name: np.ndarray(output.shape[:], DTYPES[output.datatype], raw)
             for output, raw in zip(answer.outputs[:], answer.raw_output_contents[:], strict=True)
         }
 

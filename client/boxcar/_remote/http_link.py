@@ -9,12 +9,20 @@ from collections.abc import Sequence
 from typing import Any
 from urllib.parse import quote
 
+import numpy as np
 import urllib3
-from tritonclient.http import InferResult
 
 from boxcar import _errors as errors
 from boxcar._remote.address import Access, Url
-from boxcar._remote.link import CONNECT_TIMEOUT_S, CudaHandle, Outputs, Request, time_left_s, translate
+from boxcar._remote.link import (
+    CONNECT_TIMEOUT_S,
+    DTYPES,
+    CudaHandle,
+    Outputs,
+    Request,
+    time_left_s,
+    translate,
+)
 
 _JSON_LENGTH = "Inference-Header-Content-Length"
 _IDLE_CONNECTIONS = 256
@@ -52,8 +60,9 @@ class HttpLink:
         head = _all_but_the_input(request)
         path = f"models/{quote(request.model, safe='')}/infer"
         answer = self._call("POST", path, [head, *pieces], {_JSON_LENGTH: str(len(head))}, deadline)
-        result = InferResult.from_response_body(answer.data, header_length=answer.headers.get(_JSON_LENGTH))
-        return {name: result.as_numpy(name) for name in request.outputs}
+        if _JSON_LENGTH not in answer.headers:
+            raise errors.ServerError(f"{self._url} answered without {_JSON_LENGTH}; does a proxy drop it?")
+        return _tensors(answer.data, int(answer.headers[_JSON_LENGTH]))
 
     def register(self, region: str, nbytes: int, cuda: CudaHandle | None, deadline: float) -> None:
         where: dict[str, Any] = {"key": f"/{region}", "offset": 0}
@@ -104,6 +113,16 @@ class HttpLink:
         if answer.status != 200:
             raise translate(_KINDS.get(answer.status, errors.ServerError), _complaint(answer), self._url)
         return answer
+
+
+def _tensors(body: bytes, json_length: int) -> Outputs:
+    """The tensors' bytes follow the JSON that lists them, in its order."""
+    tensors: Outputs = {}
+    start = json_length
+    for output in json.loads(body[:json_length])["outputs"]:
+        tensors[output["name"]] = np.ndarray(output["shape"], DTYPES[output["datatype"]], body, start)
+        start += output["parameters"]["binary_data_size"]
+    return tensors
 
 
 def _memory_api(*, on_gpu: bool) -> str:

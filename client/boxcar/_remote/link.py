@@ -16,6 +16,7 @@ CONNECT_TIMEOUT_S = 2.0
 _TRITON_PREFIX = re.compile(r"^in ensemble '[^']*', (\[request id: [^]]*\] )?")
 
 Outputs = dict[str, NDArray[Any]]
+DTYPES = {"FP32": "float32", "INT32": "int32", "UINT8": "uint8"}
 
 
 class Request(NamedTuple):

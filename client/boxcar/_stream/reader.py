@@ -10,6 +10,7 @@ from http.client import HTTPException
 import numpy as np
 
 from boxcar._errors import InvalidInputError
+from boxcar._extras import require
 from boxcar._frames import checked, snapshot
 from boxcar._pictures import Picture
 from boxcar._stream.queues import Frame, Queues, Stopped
@@ -49,6 +50,7 @@ class Reader:
                     checked(picture)  # or an endless source of such frames would never end
                 self._put(picture, self._elapsed_s())
         else:
+            require("av", "cv2", job="reading video")
             self._read_video()
 
     def _read_video(self) -> None:

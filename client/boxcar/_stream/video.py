@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import av
+import cv2
 import numpy as np
 from av.container import InputContainer
 from av.video.reformatter import VideoReformatter
@@ -134,10 +135,8 @@ def _is_mirrored(frame: av.VideoFrame) -> bool:
 
 
 def _upright(pixels: NDArray[np.uint8], rotation: int) -> NDArray[np.uint8]:
-    """`rotation` is in degrees, anticlockwise."""
+    """`rotation` is in degrees, anticlockwise. OpenCV is several times faster at this than NumPy."""
     if turns := round(rotation / 90) % 4:
-        import cv2  # several times faster at this than NumPy
-
         how = (cv2.ROTATE_90_COUNTERCLOCKWISE, cv2.ROTATE_180, cv2.ROTATE_90_CLOCKWISE)[turns - 1]
         return np.asarray(cv2.rotate(pixels, how), np.uint8)
     return np.ascontiguousarray(pixels)
