@@ -1,12 +1,15 @@
 """Each line in surface/ is a promise of a release. Lines may be added, but never changed or removed."""
 
 import dataclasses
+import importlib.metadata
 import inspect
+import io
 import json
 import re
 import typing
 from pathlib import Path
 
+import numpy as np
 import pytest
 from tritonclient.grpc.model_config_pb2 import DataType
 
@@ -14,17 +17,22 @@ import boxcar
 import boxcar_build
 import boxcar_cli
 from boxcar import _wire
+from boxcar._evaluation import Accuracy
 from boxcar._fingerprint import FINGERPRINT, fingerprint
 from boxcar._options import Options
 from boxcar._remote.replica import Transport
+from boxcar._writers.records import coco_results, json_lines
 from boxcar_build.serving.access import ADMIN_GROUPS
+from boxcar_cli import bench
 from boxcar_server.families import FAMILIES
 from boxcar_server.spec import Output, Spec
 from support import ROOT
-from support.commands import verb
+from support.answers import numbered_frame
+from support.commands import run_boxcar, verb
 from support.operating import fetch
 from support.repositories import config_of
 
+PACKAGE = importlib.metadata.metadata("boxcar-triton")
 PROTOCOLS = {"__enter__", "__aenter__", "__iter__", "__aiter__", "__len__", "__getitem__"}
 BOUNDS = ("minimum", "exclusiveMinimum", "maximum", "exclusiveMaximum", "pattern")
 MADE_BY_USERS = (boxcar.Client, boxcar.AsyncClient, boxcar.Detections)
@@ -69,6 +77,9 @@ def test_python(toy_server):
 
 def test_commands():
     lines = [f"boxcar serve --open {group}" for group in ADMIN_GROUPS]
+    version = run_boxcar("--version").stdout.strip()
+    lines.append(f"boxcar --version prints {version.replace(PACKAGE['Version'], 'VERSION')}")
+    lines += [f"extra {name}" for name in PACKAGE.get_all("Provides-Extra")]
     for name in boxcar_cli.VERBS:
         parameters = verb(name).params
         positional = [each for each in parameters if each.param_type_name == "argument"]
@@ -133,3 +144,32 @@ def test_parameters_and_metrics(toy_server):
     lines += [f"parameter {FINGERPRINT} of the toy model = {fingerprint(info)}"]
     metrics = re.findall(r"^(boxcar_\w+\{.*\}) ", fetch(toy_server.metrics_url)[1], re.MULTILINE)
     assert_pinned("wire", lines + [f"metric {name}" for name in metrics])
+
+
+def json_keys(path, value):
+    """The names of stages and steps are no promise."""
+    if isinstance(value, list):
+        for item in value:
+            yield from json_keys(f"{path}[]", item)
+    elif isinstance(value, dict) and not path.endswith("stage_ms"):
+        for key, item in value.items():
+            yield from json_keys(f"{path}.{'*' if path.endswith('steps') else key}", item)
+    else:
+        yield f"{path} is {'a number' if type(value) in (int, float) else type(value).__name__}"
+
+
+def test_result_files(toy_server, toy_model, tmp_path):
+    with boxcar.Client(toy_server.grpc_url) as client:
+        (result,) = client.stream([numbered_frame(1)])
+    posed = dataclasses.replace(result.detections, keypoints=np.ones((len(result.detections), 2, 3), "f4"))
+    lines, coco = io.StringIO(), io.StringIO()
+    for writer in (json_lines(lines), coco_results(coco, ["red"], {result.source: 1})):
+        with writer as write:
+            write(dataclasses.replace(result, detections=posed))
+    figures = tmp_path / "bench.json"
+    load = {"batch": "1", "concurrency": "1", "seconds": 0.1, "processes": 1}
+    bench.command(model=str(toy_model), precision="fp32", topology="fused", json_file=figures, **load)
+    files = {"detect --json ": lines.getvalue(), "detect --coco-json ": coco.getvalue()}
+    files["bench --json "] = figures.read_text()
+    keys = [line for name, text in files.items() for line in json_keys(name, json.loads(text))]
+    assert_pinned("results", keys + [f"eval --json .{field.name}" for field in dataclasses.fields(Accuracy)])
