@@ -5,19 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from boxcar._errors import BoxcarError
+from boxcar._cupy import cupy
 
 _DLPACK_CUDA = 2
-
-
-def load_cupy() -> Any:
-    try:
-        import cupy
-    except ImportError as error:
-        raise BoxcarError(
-            "GPU frames and CUDA shared memory need CuPy: install boxcar-triton[cuda12] or [cuda13]"
-        ) from error
-    return cupy
 
 
 def is_on_gpu(frame: object) -> bool:
@@ -34,16 +24,15 @@ class GpuFrame:
     """A view of the caller's array, and the point on the caller's stream at which it is complete."""
 
     def __init__(self, frame: Any) -> None:
-        cupy = load_cupy()
         # DLPack is preferred: it orders the producer's stream before ours, which PyTorch's
         # __cuda_array_interface__ does not.
-        foreign = not isinstance(frame, cupy.ndarray) and _exports_cuda_dlpack(frame)
-        self._array = cupy.from_dlpack(frame) if foreign else cupy.asarray(frame)
+        foreign = not isinstance(frame, cupy().ndarray) and _exports_cuda_dlpack(frame)
+        self._array = cupy().from_dlpack(frame) if foreign else cupy().asarray(frame)
         self.shape: tuple[int, ...] = self._array.shape
         self.dtype: np.dtype[Any] = self._array.dtype
         self.device_id: int = self._array.device.id
-        with cupy.cuda.Device(self.device_id):
-            self._written = cupy.cuda.get_current_stream().record()
+        with cupy().cuda.Device(self.device_id):
+            self._written = cupy().cuda.get_current_stream().record()
 
     def on_device(self) -> Any:
         self._written.synchronize()  # the reader is another thread, on another stream

@@ -12,6 +12,7 @@ from boxcar_build.doctor.findings import Finding, mebibytes
 from boxcar_build.doctor.models import Model
 from boxcar_build.serving.triton import find_triton
 from boxcar_server import tensorrt_api
+from boxcar_server.arrays import cupy
 
 SHARED_MEMORY = Path("/dev/shm")
 MIN_SHARED_BYTES = 512 << 20
@@ -63,16 +64,14 @@ def _cupy(driver: hardware.Driver | None) -> Iterator[Finding]:
 
 
 def _run_cupy(driver: hardware.Driver, install: str) -> Iterator[Finding]:
-    import cupy
-
-    major, minor = divmod(cupy.cuda.runtime.runtimeGetVersion() // 10, 100)
+    major, minor = divmod(cupy().cuda.runtime.runtimeGetVersion() // 10, 100)
     if major > driver.cuda[0]:
         text = "CuPy is built for {}.{}, and the driver runs up to {}.{}".format(major, minor, *driver.cuda)
         yield Finding("error", "CUDA", text, f"upgrade the driver, or {install}")
         return
     yield Finding("ok", "CUDA", f"{major}.{minor}")
-    cupy.arange(4).sum().get()
-    yield Finding("ok", "CuPy", f"{cupy.__version__}, and it runs a kernel")
+    cupy().arange(4).sum().get()
+    yield Finding("ok", "CuPy", f"{cupy().__version__}, and it runs a kernel")
 
 
 def _tensorrt() -> Finding:

@@ -9,8 +9,9 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from boxcar._cupy import cupy
 from boxcar._errors import BoxcarError
-from boxcar._gpu_frames import GpuFrame, load_cupy
+from boxcar._gpu_frames import GpuFrame
 from boxcar._payloads import Payload, PixelPayload
 from boxcar._remote.link import CudaHandle, Link
 
@@ -69,20 +70,19 @@ class CudaRegion:
 
     def __init__(self, link: Link, nbytes: int, device_id: int, deadline: float) -> None:
         self.name, self.nbytes = _new_name(self), nbytes
-        cupy = load_cupy()
         try:
-            with cupy.cuda.Device(device_id):
-                allocation = cupy.cuda.Memory(nbytes)  # not from CuPy's pool: a handle shares all of one
-                self._memory = cupy.ndarray((nbytes,), np.uint8, cupy.cuda.MemoryPointer(allocation, 0))
-                self._stream = cupy.cuda.Stream(non_blocking=True)
-                handle = CudaHandle(bytes(cupy.cuda.runtime.ipcGetMemHandle(allocation.ptr)), device_id)
-        except cupy.cuda.runtime.CUDARuntimeError as error:
+            with cupy().cuda.Device(device_id):
+                allocation = cupy().cuda.Memory(nbytes)  # not from CuPy's pool: a handle shares all of one
+                self._memory = cupy().ndarray((nbytes,), np.uint8, cupy().cuda.MemoryPointer(allocation, 0))
+                self._stream = cupy().cuda.Stream(non_blocking=True)
+                handle = CudaHandle(bytes(cupy().cuda.runtime.ipcGetMemHandle(allocation.ptr)), device_id)
+        except cupy().cuda.runtime.CUDARuntimeError as error:
             raise BoxcarError(f"CUDA cannot share memory on GPU {device_id}: {error}") from error
         link.register(self.name, nbytes, handle, deadline)
 
     def fill(self, payload: Payload) -> None:
         assert isinstance(payload, PixelPayload), "Triton reads files on the host"
-        with load_cupy().cuda.Device(self._memory.device.id), self._stream:
+        with cupy().cuda.Device(self._memory.device.id), self._stream:
             rows = self._memory[: payload.nbytes].reshape(payload.shape)
             for index, frame in enumerate(payload.frames):
                 if isinstance(frame, GpuFrame):

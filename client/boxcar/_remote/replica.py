@@ -5,8 +5,9 @@ import functools
 from typing import Literal
 
 from boxcar import _wire as wire
+from boxcar._cupy import cupy
 from boxcar._errors import BoxcarError, DeadlineExceededError, ModelNotFoundError, UnavailableError
-from boxcar._gpu_frames import GpuFrame, load_cupy
+from boxcar._gpu_frames import GpuFrame
 from boxcar._options import Question
 from boxcar._payloads import Payload, PixelPayload
 from boxcar._remote.address import Access, Url
@@ -89,7 +90,7 @@ class Replica:
             return [system]
         frame = payload.frames[0]
         if self._transport == "cuda_shm":
-            device_id = frame.device_id if isinstance(frame, GpuFrame) else load_cupy().cuda.Device().id
+            device_id = frame.device_id if isinstance(frame, GpuFrame) else cupy().cuda.Device().id
             return [self._gpu_pool(device_id)]
         # A CUDA handle means something else on another machine, so first have proof that this is none.
         if isinstance(frame, GpuFrame) and system.works(deadline):

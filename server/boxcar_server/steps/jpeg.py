@@ -7,6 +7,7 @@ from typing import Any
 
 from PIL import Image
 
+from boxcar._cupy import load_wheel_library
 from boxcar._images import turned_upright
 from boxcar_server.arrays import Array, cupy
 
@@ -19,9 +20,7 @@ class JpegDecoder:
     """Decodes on a stream, so later work there may read the frames without waiting."""
 
     def __init__(self, stream: Any) -> None:
-        from cuda.pathfinder import load_nvidia_dynamic_lib
-
-        load_nvidia_dynamic_lib("nvjpeg")
+        load_wheel_library("nvjpeg")
         os.environ.setdefault("PYNVIMGCODEC_VERBOSITY", "0")  # it logs an error for each codec that we lack
         from nvidia import nvimgcodec as codec
 
