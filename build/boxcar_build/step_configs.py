@@ -58,7 +58,7 @@ def step_config(spec: Spec, step: Step) -> ModelConfig:
     if runs_in_python(spec, step):
         _use_python(config, spec, step)
     else:
-        _use_tensorrt(config, step)
+        _use_tensorrt(config)
     return config
 
 
@@ -116,13 +116,8 @@ def _use_python(config: ModelConfig, spec: Spec, step: Step) -> None:
         config.parameters["FORCE_CPU_ONLY_INPUT_TENSORS"].string_value = "no"
 
 
-def _use_tensorrt(config: ModelConfig, step: Step) -> None:
+def _use_tensorrt(config: ModelConfig) -> None:
+    """Without CUDA graphs. Triton captures every batch size on one execution context, and TensorRT leaves
+    a graph undefined once its context has had another shape (triton-inference-server/server#8550)."""
     config.platform = "tensorrt_plan"
     config.default_model_filename = f"{BACKBONE}.plan"
-    cuda = config.optimization.cuda
-    cuda.graphs = True
-    # Under dynamic batching, Triton captures only the sizes that are listed.
-    for batch_size in range(1, config.max_batch_size + 1):
-        graph = cuda.graph_spec.add(batch_size=batch_size)
-        for tensor in step.inputs:
-            graph.input[tensor.name].dim.extend(tensor.shape)

@@ -35,13 +35,12 @@ def test_the_checked_in_repository_is_what_a_build_writes(data, for_a_gpu, tmp_p
     assert contents(CHECKED_IN) == contents(out), f"it differs from {out}"
 
 
-def test_the_tensorrt_backbone_has_a_graph_for_every_batch_size(toy_model, for_a_gpu, tmp_path):
+def test_the_tensorrt_backbone_follows_the_spec_and_captures_no_graphs(toy_model, for_a_gpu, tmp_path):
     for_a_gpu(toy_model, limits={"max_batch": 5}, serving={"gpus": [1, 2], "instances": 4})
     config = config_of(tmp_path / "out", "detector_backbone")
     assert (config.platform, config.max_batch_size) == ("tensorrt_plan", 5)
     assert {tensor.data_type for tensor in [*config.input, *config.output]} == {TYPE_FP16}
-    graphs = [(graph.batch_size, graph.input["pixels"].dim) for graph in config.optimization.cuda.graph_spec]
-    assert graphs == [(size, [3, 64, 64]) for size in (1, 2, 3, 4, 5)]
+    assert not config.optimization.cuda.graphs
     for step in STEPS:
         first, rest = config_of(tmp_path / "out", step).instance_group
         assert (first.kind, first.count, first.gpus) == (ModelInstanceGroup.KIND_GPU, 1, [1, 2])
