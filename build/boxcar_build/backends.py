@@ -74,7 +74,8 @@ def _affordable(spec: Spec) -> int | None:
         return None
     useful = 6 if spec.topology == "fused" and not spec.rcnn else 3
     cores = len(os.sched_getaffinity(0)) // len(spec.serving.gpus)
-    return max(2, min(useful, hardware.gpus()[0].memory_gib // 6, cores // 2))
+    memory_gib = min(gpu.memory_gib for gpu in hardware.serving_gpus(spec))
+    return max(2, min(useful, memory_gib // 6, cores // 2))
 
 
 def _backend_and_reason(spec: Spec) -> tuple[Backend, str]:

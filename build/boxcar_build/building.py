@@ -38,8 +38,7 @@ def build(model: "str | os.PathLike[str] | Module", out: str | os.PathLike[str],
     _log_notes(graphs)
     graphs = quantized(graphs)
     spec = choose_backend(graphs.spec)
-    if spec.serving.instances == 1:
-        log.warning("with serving.instances at 1, Triton can leave a request queued for 0.5 s: use 2 or more")
+    _warn_of_serving(spec)
     if "deepstream" in spec.outputs:
         check_deepstream(spec)
     check_folders(repository, spec.name, folder_names(spec))  # before the engines, which take long
@@ -54,6 +53,16 @@ def _check_units(pixels: Input) -> None:
             raise InvalidInputError(
                 f"`input.{key}` is {list(values)}, but it is in pixel values, 0..255: multiply it by 255"
             )
+
+
+def _warn_of_serving(spec: Spec) -> None:
+    if spec.serving.instances == 1:
+        log.warning("with serving.instances at 1, Triton can leave a request queued for 0.5 s: use 2 or more")
+    if spec.device == "gpu" and spec.topology == "ensemble" and len(spec.serving.gpus) > 1:
+        log.warning(
+            "an ensemble's steps pass tensors between GPUs, and each then holds a CUDA context on every one: "
+            "with several in serving.gpus, use --topology fused"
+        )
 
 
 def _log_notes(graphs: Graphs) -> None:

@@ -4,6 +4,9 @@ import ctypes
 import functools
 from typing import NamedTuple
 
+from boxcar import BoxcarError
+from boxcar_server.spec import Spec
+
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76  # CUdevice_attribute
 
 
@@ -39,6 +42,16 @@ def find_driver() -> Driver | None:
 def gpus() -> tuple[Gpu, ...]:
     driver = find_driver()
     return driver.gpus if driver else ()
+
+
+def serving_gpus(spec: Spec) -> list[Gpu]:
+    present = gpus()
+    if max(spec.serving.gpus) >= len(present):
+        raise BoxcarError(
+            f"{spec.name} is for GPU {max(spec.serving.gpus)}, but this machine has {len(present)}, counted "
+            "from 0: change serving.gpus in its boxcar.yaml and build again"
+        )
+    return [present[index] for index in spec.serving.gpus]
 
 
 def _describe(cuda: ctypes.CDLL, ordinal: int) -> Gpu:

@@ -1,4 +1,4 @@
-"""The record beside a plan of all that went into it. A plan is reused only if nothing has changed."""
+"""The record beside a plan of all that went into it."""
 
 from pathlib import Path
 
@@ -22,7 +22,7 @@ class Stamp(BaseModel, frozen=True):
     graph: str
     """The digest of the ONNX file, which holds the weights and the shapes."""
     converter: str
-    """The digest of the code that makes a plan of a graph."""
+    """The digest of the code that makes a plan of a graph. It keys the cache; a stored plan outlives it."""
     plan: str = ""
     """The digest of the plan itself."""
 
@@ -80,14 +80,9 @@ _NAMED_FIELDS = {
 
 
 def _serving_gpu(spec: Spec) -> str:
-    present = hardware.gpus()
-    if not present:
+    if not hardware.gpus():
         return NONE
-    if max(spec.serving.gpus) >= len(present):
-        raise BoxcarError(
-            f"serving.gpus lists GPU {max(spec.serving.gpus)}, but this machine's are 0 to {len(present) - 1}"
-        )
-    kinds = sorted({str(present[index]) for index in spec.serving.gpus})
+    kinds = sorted(set(map(str, hardware.serving_gpus(spec))))
     if len(kinds) > 1:
         raise BoxcarError(f"one plan cannot serve both {' and '.join(kinds)}: list one kind in serving.gpus")
     return kinds[0]

@@ -6,13 +6,14 @@ spec that a build writes. `model_fields_set` tells which keys were given.
 
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
 
 from boxcar._geometry import Canvas, Resize
 from boxcar._images import MAX_PIXELS, PIXEL_CEILING
 from boxcar._wire import DEFAULT_NAME
 
 BACKBONE, BOX_HEAD, MASK_HEAD = "backbone", "box_head", "mask_head"
+MOST_DETECTIONS = 32768
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Shape = tuple[PositiveInt, ...]
@@ -23,6 +24,8 @@ Backend = Literal["auto", "tensorrt_plan", "python", "onnxruntime"]
 Output = Literal["batched-nms", "efficient-nms", "deepstream"]
 BoxFormat = Literal["xyxy", "yxyx", "cxcywh"]
 Activation = Literal["none", "sigmoid", "softmax"]
+
+_ONCE_EACH = AfterValidator(lambda values: tuple(dict.fromkeys(values)))
 
 
 class Section(BaseModel):
@@ -52,7 +55,7 @@ class PriorMap(Section):
 
     rows: Annotated[int, Field(ge=1, le=8192)]
     columns: Annotated[int, Field(ge=1, le=8192)]
-    sizes: tuple[PositiveFloat | tuple[PositiveFloat, PositiveFloat], ...]
+    sizes: Annotated[tuple[PositiveFloat | tuple[PositiveFloat, PositiveFloat], ...], Field(min_length=1)]
     """In canvas pixels: the side of a square, or width and height."""
     stride: PositiveFloat | None = None
     """Pixels between cells. When absent, the cells divide the canvas evenly."""
@@ -114,7 +117,7 @@ class Defaults(Section):
 class Limits(Section):
     max_batch: Annotated[int, Field(ge=1, le=256)] = 8
     """Frames in one request, and in one run of the engine."""
-    max_detections: Annotated[int, Field(ge=1, le=32768)] = 300
+    max_detections: Annotated[int, Field(ge=1, le=MOST_DETECTIONS)] = 300
     max_candidates: PositiveInt = 32768
     """The best scores of a frame that enter NMS."""
     max_pixels: Annotated[int, Field(ge=1, le=PIXEL_CEILING)] = MAX_PIXELS
@@ -122,13 +125,13 @@ class Limits(Section):
 
 
 class Serving(Section):
-    gpus: Annotated[tuple[NonNegativeInt, ...], Field(min_length=1)] = (0,)
-    instances: PositiveInt | None = None
+    gpus: Annotated[tuple[Annotated[int, Field(ge=0, le=1023)], ...], Field(min_length=1), _ONCE_EACH] = (0,)
+    instances: Annotated[int, Field(ge=1, le=256)] | None = None
     """Of each step, on each GPU. A build on a GPU chooses it; otherwise it is 2."""
-    queue_delay_us: NonNegativeInt = 0
-    max_queue: PositiveInt = 64
-    """Requests that may wait for the first step."""
-    queue_timeout_s: PositiveFloat = 30
+    queue_delay_us: Annotated[int, Field(ge=0, le=60_000_000)] = 0
+    max_queue: Annotated[int, Field(ge=1, le=1_000_000)] = 64
+    """Requests that may wait for each step."""
+    queue_timeout_s: Annotated[float, Field(gt=0, le=86_400)] = 30
 
 
 class Network(Section):
@@ -161,7 +164,7 @@ class Spec(Section):
     device: Device = "auto"
     backend: Backend = "auto"
     """What runs the networks: Triton's TensorRT backend, TensorRT in a Python model, or onnxruntime."""
-    outputs: Annotated[tuple[Output, ...], AfterValidator(lambda names: tuple(dict.fromkeys(names)))] = ()
+    outputs: Annotated[tuple[Output, ...], _ONCE_EACH] = ()
     normalized_outputs: bool = False
     """The plugin drop-ins answer in 0..1 of the canvas, as the plugin that was cut out did."""
     serving: Serving = Serving()

@@ -6,6 +6,7 @@ import tritonclient.grpc as grpc
 from tritonclient.grpc.model_config_pb2 import TYPE_FP16, ModelInstanceGroup
 from tritonclient.utils import InferenceServerException
 
+from boxcar import InvalidInputError
 from boxcar._wire import ModelInfo
 from boxcar_build import build, hardware
 from boxcar_build.step_configs import cuda_pool_bytes
@@ -53,6 +54,20 @@ def test_a_lone_instance_is_warned_of(toy_model, for_a_gpu, caplog):
     assert "serving.instances" not in caplog.text
     for_a_gpu(toy_model, serving={"instances": 1})
     assert "serving.instances" in caplog.text
+
+
+def test_an_ensemble_over_several_gpus_is_warned_of(toy_model, for_a_gpu, caplog):
+    assert for_a_gpu(toy_model, serving={"gpus": [1, 1]}).serving.gpus == (1,)
+    for_a_gpu(toy_model, serving={"gpus": [0, 1]}, topology="fused")
+    assert "serving.gpus" not in caplog.text
+    for_a_gpu(toy_model, serving={"gpus": [0, 1]})
+    assert "use --topology fused" in caplog.text
+
+
+@pytest.mark.parametrize("key", ["instances", "max_queue", "queue_delay_us", "queue_timeout_s"])
+def test_a_number_that_a_config_cannot_hold_is_refused(toy_model, for_a_gpu, key):
+    with pytest.raises(InvalidInputError, match=f"serving.{key}"):
+        for_a_gpu(toy_model, serving={key: 10**20})
 
 
 def test_the_pool_holds_what_every_queue_admits(toy_model, for_a_gpu, tmp_path):

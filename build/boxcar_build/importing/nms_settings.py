@@ -7,6 +7,7 @@ import onnx
 
 from boxcar_build.importing.dataflow import Dataflow
 from boxcar_build.importing.graph import attributes_of, downstream, upstream
+from boxcar_server.spec import MOST_DETECTIONS
 
 ONNX_NMS = "NonMaxSuppression"
 PLUGINS = ("BatchedNMS_TRT", "BatchedNMSDynamic_TRT", "EfficientNMS_TRT", "EfficientNMSX_TRT")
@@ -21,7 +22,6 @@ ATTRIBUTES = {
     "backgroundLabelId": ("head", "background"),
     "background_class": ("head", "background"),
 }
-MAX_DETECTIONS = 32768
 
 
 def nms_settings(
@@ -35,7 +35,7 @@ def nms_settings(
         defaults["class_agnostic"] = nms.input[0] not in downstream(flow.model, _class_ids(flow, scores))
     for key in defaults.keys() & {"score_threshold", "iou_threshold"}:
         defaults[key] = round(min(max(defaults[key], 0), 1), 6)  # 0.45, not 0.449999988
-    if not 0 < keys["limits"].get("max_detections", 1) <= MAX_DETECTIONS:
+    if not 0 < keys["limits"].get("max_detections", 1) <= MOST_DETECTIONS:
         keys["limits"] = {}
     return keys
 

@@ -1,10 +1,9 @@
 """The tritonserver flags that follow from the detectors in a repository."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from boxcar import BoxcarError, InvalidInputError
-from boxcar_build.hardware import gpus
+from boxcar import InvalidInputError
+from boxcar_build.hardware import serving_gpus
 from boxcar_build.serving.triton import Triton
 from boxcar_build.step_configs import THREAD_AN_INSTANCE, cuda_pool_bytes
 from boxcar_server.spec import Spec
@@ -44,9 +43,7 @@ def tuning_flags(triton: Triton, specs: Sequence[Spec], *, alone: bool, client_s
     if any(spec.backend == "tensorrt_plan" for spec in specs):
         flags.append(THREAD_AN_INSTANCE)
     pools = pool_sizes(specs)
-    flags += [
-        f"--cuda-memory-pool-byte-size={gpu}:{min(size, _pool_cap(gpu))}" for gpu, size in pools.items()
-    ]
+    flags += [f"--cuda-memory-pool-byte-size={gpu}:{size}" for gpu, size in pools.items()]
     if pools or alone:
         # What overflows the CUDA pool goes to pinned memory if there is any, and the Python backend
         # never copies a GPU output into pinned memory: the next step would read stale bytes.
@@ -61,21 +58,14 @@ def tuning_flags(triton: Triton, specs: Sequence[Spec], *, alone: bool, client_s
 
 
 def pool_sizes(specs: Iterable[Spec]) -> dict[int, int]:
-    """By GPU: room for all that can wait between steps, on top of Triton's default."""
-    pools: Counter[int] = Counter()
-    for spec in specs:
-        if spec.device == "gpu":
-            pools.update(dict.fromkeys(spec.serving.gpus, cuda_pool_bytes(spec)))
-    return {gpu: 64 * MIB + size for gpu, size in pools.items()}
+    """By GPU: room for all that can wait between steps, on top of Triton's default.
 
-
-def _pool_cap(gpu: int) -> int:
-    """Leaves most of the GPU to the engines. Tensors past the pool cross through host memory, slowly."""
-    if gpu >= len(gpus()):
-        raise BoxcarError(
-            f"the repository is built for GPU {gpu}, but this machine has {len(gpus())}, counted from 0. "
-            "Change serving.gpus in its boxcar.yaml and build again."
-        )
-    import cupy
-
-    return int(cupy.cuda.runtime.getDeviceProperties(gpu)["totalGlobalMem"]) // 4
+    The engines keep three quarters of the GPU. Tensors past the pool cross through host memory, slowly.
+    """
+    pools: dict[int, int] = {}
+    for spec in (spec for spec in specs if spec.device == "gpu"):
+        for index, gpu in zip(spec.serving.gpus, serving_gpus(spec), strict=True):
+            pools[index] = min(
+                pools.get(index, 64 * MIB) + cuda_pool_bytes(spec), (gpu.memory_gib << 30) // 4
+            )
+    return pools
