@@ -10,12 +10,11 @@ import onnx
 from boxcar import BoxcarError
 from boxcar_build import cache, hardware
 from boxcar_build.precision import with_precision
-from boxcar_build.quantizing import EIGHT_BIT
 from boxcar_build.quantizing.checking import check_engine
 from boxcar_server import tensorrt_api
 from boxcar_server.layout import SPEC_FILE
 from boxcar_server.runtime.engine import compile_kernels, engine_batches
-from boxcar_server.spec import BACKBONE, Precision, Spec
+from boxcar_server.spec import BACKBONE, EIGHT_BIT, Precision, Spec
 from boxcar_server.spec_file import read_spec
 
 _NEEDS = {

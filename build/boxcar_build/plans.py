@@ -11,11 +11,10 @@ from boxcar import BoxcarError
 from boxcar_build import cache, stamps
 from boxcar_build.backends import gpu_obstacle, plan_mismatch
 from boxcar_build.progress import working
-from boxcar_build.quantizing import EIGHT_BIT
 from boxcar_build.repository import detectors_in, network_folder
 from boxcar_server import tensorrt_api
 from boxcar_server.layout import SPEC_FILE
-from boxcar_server.spec import Spec
+from boxcar_server.spec import EIGHT_BIT, Spec
 from boxcar_server.spec_file import write_spec
 
 log = logging.getLogger(__name__)

@@ -9,12 +9,13 @@ from pathlib import Path
 from google.protobuf import text_format
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
+from boxcar import InvalidInputError
 from boxcar_build.deepstream import deepstream_files
 from boxcar_build.public_models import drop_in, ensemble_config, public_models
 from boxcar_build.step_configs import runs_in_python, step_config, step_name
 from boxcar_server.layout import SPEC_FILE, steps_of
 from boxcar_server.spec import Spec
-from boxcar_server.spec_file import read_spec, write_spec
+from boxcar_server.spec_file import PATH_KEYS, read_spec, write_spec
 
 CONFIG_FILE = "config.pbtxt"
 VERSION = "1"
@@ -43,7 +44,7 @@ def write_detector(repository: Path, spec: Spec, network_files: Mapping[str, byt
     if "deepstream" in spec.outputs:
         for name, text in deepstream_files(spec).items():
             (repository / drop_in(spec, "deepstream").name / name).write_text(text, encoding="utf-8")
-    write_spec(spec, repository / spec.name / SPEC_FILE)
+    write_spec(_relative_to(former.absolute() / spec.name, spec), repository / spec.name / SPEC_FILE)
 
 
 def network_folder(repository: Path, spec: Spec) -> Path:
@@ -67,9 +68,34 @@ def versions_of(folder: Path) -> list[Path]:
     return sorted(versions, key=lambda path: int(path.name))
 
 
+def model_folders(repository: Path) -> list[Path]:
+    """All but hidden folders, such as .git."""
+    if (repository / CONFIG_FILE).exists():
+        raise InvalidInputError(f"{repository} is one model of a repository: give the folder that holds it")
+    return sorted(path for path in repository.glob("[!.]*") if path.is_dir() and path.name != "lost+found")
+
+
 def detectors_in(repository: Path) -> list[Spec]:
-    files = sorted(repository.glob(f"*/{SPEC_FILE}"))
-    return [read_spec(file) for file in files if owner_of(file.parent) == file.parent.name]
+    folders = (file.parent for file in sorted(repository.glob(f"*/{SPEC_FILE}")))
+    return [spec for folder in folders if (spec := built_spec(folder))]
+
+
+def built_spec(folder: Path) -> Spec | None:
+    """What a detector's folder was built with. Its own spec may have been edited since; a step's has not."""
+    if owner_of(folder) != folder.name:
+        return None
+    copies = sorted(folder.parent.glob(f"*/{VERSION}/{SPEC_FILE}"))
+    copy = next((file for file in copies if owner_of(file.parents[1]) == folder.name), folder / SPEC_FILE)
+    return read_spec(copy)
+
+
+def _relative_to(folder: Path, spec: Spec) -> Spec:
+    """Files that lie beside the spec move with the repository."""
+    paths = {key: Path(name) for key in PATH_KEYS if (name := getattr(spec, key))}
+    inside = {
+        key: f"./{path.relative_to(folder)}" for key, path in paths.items() if path.is_relative_to(folder)
+    }
+    return spec.model_copy(update=inside)
 
 
 def _link_or_write(path: Path, content: bytes, former: Path) -> None:

@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from boxcar import InvalidInputError
-from boxcar_build.repository import VERSION, network_folder, owner_of
-from boxcar_server.layout import SPEC_FILE
-from boxcar_server.spec import Spec
-from boxcar_server.spec_file import parse_spec, read_spec
+from boxcar_build.repository import built_spec, network_folder
+from boxcar_server.spec import PREPROCESSING, Spec
+from boxcar_server.spec_file import PATH_KEYS, layered, parse_spec, read_spec
 
 
 @dataclass(frozen=True)
@@ -24,8 +23,7 @@ class Request:
 
 def read_request(model: Any, spec_keys: Mapping[str, Any]) -> Request:
     keys = {key: os.fspath(value) if isinstance(value, Path) else value for key, value in spec_keys.items()}
-    if isinstance(keys.get("weights"), str):
-        keys["weights"] = _anchored(keys["weights"])
+    keys |= {key: _anchored(keys[key]) for key in PATH_KEYS if isinstance(keys.get(key), str)}
     if not isinstance(model, str | os.PathLike):
         return Request(parse_spec(keys), module=model)
     path = Path(model).expanduser()
@@ -37,34 +35,28 @@ def read_request(model: Any, spec_keys: Mapping[str, Any]) -> Request:
 def _anchored(name: str) -> str:
     """A file's whole path, as the stored spec is read from another folder. Other names stay as they are."""
     path = Path(name).expanduser()
-    return os.path.abspath(path) if path.exists() else name  # noqa: PTH100 (keeps links)
+    return os.path.abspath(path) if name and path.exists() else name  # noqa: PTH100 (keeps links)
 
 
 def _from_spec_file(path: Path, keys: Mapping[str, Any]) -> Request:
     written = read_spec(path)
-    base = written.model_dump(exclude_unset=True)
+    unsettled: dict[str, Any] = {}
     if written.networks and ("device" in keys or "backend" in keys):
-        base |= {"device": "auto", "backend": "auto"}  # a build settled the two together
-    asked = parse_spec(_merge(base, keys))
+        unsettled |= {"device": True, "backend": True}  # a build settled the two together
+    if written.networks and keys.get("family", written.family) != written.family:
+        unsettled |= {"head": True, "input": set(PREPROCESSING)}  # and assumed these for the old family
+    asked = parse_spec(layered(written.model_dump(exclude_unset=True, exclude=unsettled), keys))
     stored = _stored_graphs(path.resolve().parent, asked)
     if not asked.source and not stored:
         raise InvalidInputError(f"{path} names no model: add a line such as `source: model.onnx`")
     return Request(asked, stored=stored)
 
 
-def _merge(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
-    merged = dict(base)
-    for key, value in over.items():
-        both_sections = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
-        merged[key] = _merge(base[key], value) if both_sections else value
-    return merged
-
-
 def _stored_graphs(folder: Path, asked: Spec) -> Path | None:
-    """The spec may have been edited since, so go by the copy that the steps were given."""
-    copies = folder.parent.glob(f"*/{VERSION}/{SPEC_FILE}") if owner_of(folder) == folder.name else ()
-    copy = next((file for file in copies if owner_of(file.parents[1]) == folder.name), None)
-    if copy is None or _graph_keys(built := read_spec(copy)) != _graph_keys(asked):
+    built = built_spec(folder)
+    if built is None or _graph_keys(built) != _graph_keys(asked):
+        return None
+    if built.is_calibrated and _calibration_keys(built) != _calibration_keys(asked):
         return None
     graphs = network_folder(folder.parent, built)
     return graphs if all((graphs / f"{network}.onnx").is_file() for network in built.networks) else None
@@ -75,3 +67,7 @@ def _graph_keys(spec: Spec) -> list[object]:
     keys = [spec.source, spec.weights, spec.family, spec.head, spec.rcnn, spec.networks, len(spec.labels)]
     sizes = [spec.limits.max_detections, spec.mask_size, spec.topology] if spec.rcnn else []
     return [*keys, spec.input.height, spec.input.width, *sizes]
+
+
+def _calibration_keys(spec: Spec) -> list[object]:
+    return [spec.precision, spec.calibrate, spec.input]

@@ -131,8 +131,7 @@ def _counts(flag: str, text: str | None) -> list[int]:
 
 
 def _precisions(text: str | None, calibrate: str | None) -> list[str]:
-    from boxcar_build.quantizing import EIGHT_BIT
-    from boxcar_server.spec import Precision
+    from boxcar_server.spec import EIGHT_BIT, Precision
 
     words, known = _words(text), get_args(Precision)
     if not set(words) <= set(known):

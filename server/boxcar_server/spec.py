@@ -14,10 +14,13 @@ from boxcar._wire import DEFAULT_NAME
 
 BACKBONE, BOX_HEAD, MASK_HEAD = "backbone", "box_head", "mask_head"
 MOST_DETECTIONS = 32768
+PREPROCESSING = ("resize", "channels", "mean", "std")
+"""The keys of `input` that a family assumes."""
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Shape = tuple[PositiveInt, ...]
 Precision = Literal["fp32", "fp16", "int8", "fp8"]
+EIGHT_BIT = ("int8", "fp8")
 Topology = Literal["ensemble", "fused"]
 Device = Literal["auto", "cpu", "gpu"]
 Backend = Literal["auto", "tensorrt_plan", "python", "onnxruntime"]
@@ -175,3 +178,7 @@ class Spec(Section):
     def tensor_dtype(self) -> Literal["float16", "float32"]:
         """Of the networks' inputs and outputs as served. The stored ONNX graphs are always FP32."""
         return "float32" if self.backend == "onnxruntime" or self.precision == "fp32" else "float16"
+
+    @property
+    def is_calibrated(self) -> bool:
+        return bool(self.calibrate) and self.precision in EIGHT_BIT

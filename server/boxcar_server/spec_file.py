@@ -15,6 +15,8 @@ from boxcar_server.labels_file import labels_from, read_labels
 from boxcar_server.spec import Spec
 from boxcar_server.yaml_file import KeyPath, YamlFile
 
+PATH_KEYS = ("source", "weights", "calibrate")
+
 
 def read_spec(path: Path | str) -> Spec:
     """Only the keys in the file are in `model_fields_set`. Relative paths start at the file's folder."""
@@ -53,6 +55,16 @@ def parse_spec(keys: Mapping[str, Any], *, place: Callable[[KeyPath], str] | Non
         raise InvalidInputError(where + _explain(fault)) from error
 
 
+def layered(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """A spec's keys from several places. Later ones win, key by key within a section."""
+    keys: dict[str, Any] = {}
+    for layer in layers:
+        for key, value in layer.items():
+            both_sections = isinstance(value, Mapping) and isinstance(keys.get(key), Mapping)
+            keys[key] = {**keys[key], **value} if both_sections else value
+    return keys
+
+
 def write_spec(spec: Spec, path: Path | str) -> None:
     keys = spec.model_dump(mode="json", exclude_none=True)
     text = yaml.dump(keys, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)
@@ -71,7 +83,8 @@ class _Dumper(yaml.SafeDumper):
 def _resolve(value: str, folder: Path) -> str:
     """Leaves alone what is no path: `hf://...`, `torchvision:NAME`, the name of a model or of weights."""
     path = folder / Path(value).expanduser()
-    return str(path) if value and path.suffix and not value.startswith(("hf://", "torchvision:")) else value
+    is_file = value and path.suffix and not value.startswith(("hf://", "torchvision:"))
+    return str(path) if is_file or value.startswith("./") else value
 
 
 def _explain(fault: ErrorDetails) -> str:

@@ -7,6 +7,7 @@ import pytest
 
 from boxcar import BoxcarError
 from boxcar_build import backends, build, hardware
+from boxcar_build.repository import detectors_in
 from boxcar_build.request import read_request
 from boxcar_server import tensorrt_api
 from boxcar_server.spec import Spec
@@ -146,3 +147,33 @@ def test_a_built_spec_follows_its_retrained_model(tmp_path):
     assert [path for path, file in contents(out).items() if file != before[path]] == [
         "detector_backbone/1/backbone.onnx"
     ]
+
+
+def test_an_edit_counts_only_once_it_is_built(toy_model, tmp_path):
+    spec = build(toy_model, tmp_path, device="cpu")
+    edit(tmp_path / "detector" / "boxcar.yaml", "topology: ensemble", "topology: fused")
+    assert detectors_in(tmp_path) == [spec]
+
+
+def test_labels_that_outlive_a_retrained_model_are_warned_of(tmp_path, caplog):
+    source, out = write_toy_model(tmp_path / "toy.onnx"), tmp_path / "out"
+    build(source, out, device="cpu")
+    build(out / "detector" / "boxcar.yaml", out)
+    assert "replace the file's own" not in caplog.text
+    write_toy_model(source, labels=("blue", "green", "red"))
+    build(out / "detector" / "boxcar.yaml", out)
+    assert "replace the file's own, 'blue', 'green', 'red'" in caplog.text
+
+
+def test_another_family_drops_what_was_assumed_for_the_old(toy_model, tmp_path):
+    build(toy_model, tmp_path, device="cpu")
+    asked = read_request(tmp_path / "detector" / "boxcar.yaml", {"family": "yolox"}).asked
+    assert "head" not in asked.model_fields_set
+    assert {"height", "mean", "resize"} & asked.input.model_fields_set == {"height"}
+
+
+def test_a_model_beside_its_spec_moves_with_the_repository(toy_model, tmp_path):
+    build(toy_model, tmp_path / "first", device="cpu")
+    build(shutil.copy(toy_model, tmp_path / "first" / "detector"), tmp_path / "first", device="cpu")
+    moved = (tmp_path / "first").rename(tmp_path / "moved") / "detector"
+    assert read_spec(moved / "boxcar.yaml").source == str(moved / toy_model.name)

@@ -66,6 +66,11 @@ def test_the_command_passes_a_sound_repository_and_fails_a_batch_1_backbone(thei
     assert "cure: export it with a varying first axis" in done.stdout
 
 
+def test_a_repository_in_git_is_sound(theirs):
+    (theirs / ".git").mkdir()
+    assert not said(theirs) and ".git: Triton alone" in said(theirs, "note")
+
+
 def test_a_flat_count_is_explained_in_the_network_and_on_the_wire(theirs):
     write_network(theirs, NETWORK.replace("[B,1]", "[B]"))
     assert re.search(r"count is \[B,1\] in its config, and \[B\] in model.onnx.*reshape", said(theirs))

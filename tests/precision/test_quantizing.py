@@ -14,6 +14,8 @@ from boxcar import BoxcarError
 from boxcar_build import build
 from boxcar_build.precision import with_precision
 from boxcar_build.repository import network_folder
+from boxcar_build.request import read_request
+from boxcar_build.verify.original import original_of
 from boxcar_server import tensorrt_api
 from boxcar_server.detector import Detector
 from support.toy import deepened, toy_frame, write_toy_model
@@ -139,6 +141,15 @@ def test_no_precision_is_served_in_place_of_another(deep_model, toy_model, pictu
             build(model, tmp_path / "repository", **keys)
     with pytest.raises(BoxcarError, match="int8 Q/DQ nodes"):
         with_precision(onnx.load(deep_model), "int8")
+
+
+def test_a_calibrated_graph_is_never_taken_for_the_original(deep_model, pictures, tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, **__: deep_model)
+    built("hf://owner/repo/deep.onnx", tmp_path, precision="int8", calibrate=pictures)
+    file = tmp_path / "repository" / "detector" / "boxcar.yaml"
+    assert scales(built(file, tmp_path)[1])
+    assert not scales(original_of(read_request(file, {})).graphs["backbone"])
+    assert not scales(built(file, tmp_path, precision="fp16")[1])
 
 
 def test_calibration_is_done_again_only_for_other_pictures(deep_model, pictures, tmp_path, caplog):

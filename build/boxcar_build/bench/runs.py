@@ -13,11 +13,10 @@ from boxcar_build.bench.local import Cost, LocalDetector
 from boxcar_build.bench.photos import Photos
 from boxcar_build.bench.served import Grid, Point, Target, measure_grid
 from boxcar_build.plans import refresh_plans
-from boxcar_build.quantizing import EIGHT_BIT
 from boxcar_build.repository import detectors_in
 from boxcar_build.serving.choosing import choose_detector
 from boxcar_build.verify.matching import agreement
-from boxcar_server.spec import Spec
+from boxcar_server.spec import EIGHT_BIT, Spec
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from boxcar_build.doctor.findings import Finding
 from boxcar_build.doctor.machine import check_backend, check_machine
 from boxcar_build.doctor.models import Model, read_model
 from boxcar_build.doctor.networks import check_network
-from boxcar_build.repository import CONFIG_FILE
+from boxcar_build.repository import model_folders
 
 __all__ = ["Finding", "check_machine", "check_repository"]
 
@@ -19,12 +19,14 @@ def check_repository(repository: Path) -> list[Finding]:
     """For any Triton repository, whoever wrote it. Nothing in it is changed, and none of its code is run."""
     if not repository.is_dir():
         raise InvalidInputError(f"{repository} is not a folder: give the folder of a model repository")
-    if (repository / CONFIG_FILE).exists():
-        raise InvalidInputError(f"{repository} is one model of a repository: give the folder that holds it")
-    folders = sorted(folder for folder in repository.iterdir() if folder.is_dir())
+    folders = model_folders(repository)
     if not folders:
         return [Finding("error", str(repository), "it holds no models", "write one with boxcar build")]
-    findings: list[Finding] = []
+    findings = [
+        Finding("note", path.name, "Triton alone would take it for a model", "boxcar serve leaves it out")
+        for path in sorted(repository.iterdir())
+        if path.is_dir() and path not in folders
+    ]
     models = {folder.name: read_model(folder, findings) for folder in folders}
     for model in filter(None, models.values()):
         findings += _check_model(model, models)

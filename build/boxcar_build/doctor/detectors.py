@@ -14,7 +14,7 @@ from boxcar_build.repository import network_folder, owner_of
 from boxcar_build.step_configs import THREAD_AN_INSTANCE, cuda_pool_bytes
 from boxcar_server.layout import SPEC_FILE
 from boxcar_server.spec import Spec
-from boxcar_server.spec_file import read_spec
+from boxcar_server.spec_file import PATH_KEYS, read_spec
 
 
 def check_built_model(model: Model) -> Iterator[Finding]:
@@ -45,9 +45,7 @@ def _against_spec(model: Model, spec: Spec, rebuild: str) -> Iterator[Finding]:
         )
     if (model.version / SPEC_FILE).exists():
         loaded = read_spec(model.version / SPEC_FILE)
-        edited = [
-            key for key, value in spec if value != getattr(loaded, key) and key not in ("source", "weights")
-        ]
+        edited = [key for key, value in spec if value != getattr(loaded, key) and key not in PATH_KEYS]
         if edited:
             yield Finding("warning", spec.name, f"{SPEC_FILE} has changed in {', '.join(edited)}", rebuild)
     if model.backend == "python" and not (model.version / "model.py").exists():

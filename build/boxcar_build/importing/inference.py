@@ -6,10 +6,8 @@ from typing import Any
 from boxcar_build.imported import Note
 from boxcar_build.importing.labels import label_columns
 from boxcar_server.families.family import Family, Match
-from boxcar_server.spec import Spec
-from boxcar_server.spec_file import parse_spec
-
-PREPROCESSING = ("resize", "channels", "mean", "std")
+from boxcar_server.spec import PREPROCESSING, Spec
+from boxcar_server.spec_file import layered, parse_spec
 
 
 def infer_spec(
@@ -18,7 +16,7 @@ def infer_spec(
     """`found` holds the keys that the graph and its metadata gave."""
     habits = {"input": family.input.model_dump(), "defaults": family.defaults.model_dump()}
     given = asked.model_dump(exclude_unset=True, exclude_none=True)
-    keys = _layered(habits, {"head": match.head, "input": match.input}, found, given)
+    keys = layered(habits, {"head": match.head, "input": match.input}, found, given)
     head = keys["head"]
     keys["family"] = family.name
     keys["labels"] = label_columns(found["labels"], match.columns, head.get("background", -1), notes)
@@ -26,7 +24,7 @@ def infer_spec(
         keys["normalized_outputs"] = bool(head.get("normalized"))
     spec = parse_spec(keys)
 
-    settled = _layered({"input": {}, "head": {}}, found, given)
+    settled = layered({"input": {}, "head": {}}, found, given)
     assumed = {
         "input": spec.input.model_dump(mode="json", include=set(PREPROCESSING) - set(settled["input"])),
         "head": spec.head.model_dump(mode="json", exclude=set(settled["head"]), exclude_none=True),
@@ -38,15 +36,6 @@ def infer_spec(
             Note("assumed", f"{as_yaml(assumed['head'])}, from a test frame (`head` in boxcar.yaml)")
         )
     return spec
-
-
-def _layered(*layers: Mapping[str, Any]) -> dict[str, Any]:
-    """Later layers win, key by key within a section."""
-    keys: dict[str, Any] = {}
-    for layer in layers:
-        for key, value in layer.items():
-            keys[key] = {**keys.get(key, {}), **value} if isinstance(value, Mapping) else value
-    return keys
 
 
 def as_yaml(keys: Mapping[str, Any]) -> str:

@@ -21,6 +21,17 @@ COCO_BY_ID = tuple(_COCO_NAMES.split(","))
 COCO = tuple(label for label in COCO_BY_ID if label != UNUSED)
 
 
+def chosen_labels(given: tuple[str, ...], metadata: Mapping[str, str], notes: list[Note]) -> tuple[str, ...]:
+    """A built spec lists its labels, and so keeps them when the model is retrained with others."""
+    if not given:
+        return metadata_labels(metadata, notes)
+    own = metadata_labels(metadata, [])
+    if own and own not in (given, tuple(label for label in given if label != BACKGROUND)):
+        text = f"the given labels, {_preview(given)}, replace the file's own, {_preview(own)}"
+        notes.append(Note("warning", text))
+    return given
+
+
 def metadata_labels(metadata: Mapping[str, str], notes: list[Note]) -> tuple[str, ...]:
     if "names" not in metadata:
         return ()

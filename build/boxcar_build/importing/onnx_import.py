@@ -13,7 +13,7 @@ from boxcar_build.importing.batching import make_batched
 from boxcar_build.importing.graph import output_names, pruned, rename
 from boxcar_build.importing.inference import infer_spec
 from boxcar_build.importing.inputs import PIXELS, check_single_input, fix_input
-from boxcar_build.importing.labels import metadata_labels
+from boxcar_build.importing.labels import chosen_labels
 from boxcar_build.importing.loading import load_model
 from boxcar_build.importing.metadata import check_task
 from boxcar_build.importing.operators import check_operators, quantised_precision
@@ -52,7 +52,7 @@ def _import(model: onnx.ModelProto, asked: Spec, known_to_batch: bool) -> Import
     notes += check_operators(model)
     check_single_input(model)
 
-    labels = asked.labels or metadata_labels(metadata, notes)
+    labels = chosen_labels(asked.labels, metadata, notes)
     sample = Sample(
         _first_frame(model, frames), canvas.height, canvas.width, metadata, len(labels) or None, asked.head
     )

@@ -14,11 +14,10 @@ from boxcar_build import cache
 from boxcar_build.graphs import Graphs
 from boxcar_build.progress import working
 from boxcar_build.samples import choose_files, read_samples
-from boxcar_server.spec import BACKBONE, Spec
+from boxcar_server.spec import BACKBONE, EIGHT_BIT, Spec
 
 log = logging.getLogger(__name__)
 
-EIGHT_BIT = ("int8", "fp8")
 CALIBRATION_FRAMES = 128
 
 
@@ -42,12 +41,8 @@ def quantized(graphs: Graphs) -> Graphs:
             f"the model has no Q/DQ nodes, so {spec.precision} needs scales: give --calibrate DIR, "
             "a folder of pictures or videos like those that it will see"
         )
-    source = os.path.abspath(Path(spec.calibrate).expanduser())  # noqa: PTH100 (keeps links)
-    return dataclasses.replace(
-        graphs,
-        spec=spec.model_copy(update={"calibrate": source}),
-        serialized={**graphs.serialized, BACKBONE: _calibrated(backbone, spec, source)},
-    )
+    calibrated = _calibrated(backbone, spec, spec.calibrate)
+    return dataclasses.replace(graphs, serialized={**graphs.serialized, BACKBONE: calibrated})
 
 
 def _fixed_precision(backbone: bytes) -> str:

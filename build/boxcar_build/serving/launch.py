@@ -12,7 +12,7 @@ from boxcar._remote.address import KEY_VARIABLE
 from boxcar_build.building import build
 from boxcar_build.cache import cache_dir
 from boxcar_build.plans import refresh_plans
-from boxcar_build.repository import CONFIG_FILE, detectors_in, owner_of, versions_of
+from boxcar_build.repository import CONFIG_FILE, detectors_in, model_folders, owner_of, versions_of
 from boxcar_build.serving.access import plan_access
 from boxcar_build.serving.endpoints import reserve
 from boxcar_build.serving.flags import MIB, check_extra_flags, tuning_flags
@@ -56,7 +56,7 @@ def serve(
         _check_backends(triton, specs)
         (scratch / "fresh").mkdir()
         repository = _linked(refresh_plans(source, scratch / "fresh"), scratch / "models")
-        alone = all(map(owner_of, _model_folders(repository)))
+        alone = all(map(owner_of, model_folders(repository)))
         command = [
             str(triton.binary),
             f"--model-repository={repository}",
@@ -85,9 +85,7 @@ def _repository_of(source: str | os.PathLike[str], scratch: Path) -> Path:
     if not folder.is_dir():
         folder = scratch / "built"
         build(source, folder)
-    elif (folder / CONFIG_FILE).exists():
-        raise InvalidInputError(f"{source} is one model of a repository. Serve the folder that holds it.")
-    elif not any(versions_of(model) or (model / CONFIG_FILE).exists() for model in _model_folders(folder)):
+    elif not any(versions_of(model) or (model / CONFIG_FILE).exists() for model in model_folders(folder)):
         raise InvalidInputError(
             f"{source} holds no models. Write some with: boxcar build MODEL --out {source}"
         )
@@ -105,7 +103,7 @@ def _check_backends(triton: Triton, specs: Sequence[Spec]) -> None:
 
 def _linked(repository: Path, link: Path) -> Path:
     """Triton takes any folder for a model, .git too. Without such folders it may watch the real thing."""
-    models = _model_folders(repository)
+    models = model_folders(repository)
     if len(models) == sum(path.is_dir() for path in repository.iterdir()):
         link.symlink_to(repository)
     else:
@@ -113,10 +111,6 @@ def _linked(repository: Path, link: Path) -> Path:
         for model in models:
             (link / model.name).symlink_to(model)
     return link
-
-
-def _model_folders(repository: Path) -> list[Path]:
-    return [folder for folder in repository.glob("[!.]*") if folder.is_dir() and folder.name != "lost+found"]
 
 
 def _environment(triton: Triton) -> dict[str, str]:

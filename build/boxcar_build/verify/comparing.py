@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Iterable
 
 from boxcar import Client, Detections
-from boxcar_build.quantizing import EIGHT_BIT
 from boxcar_build.samples import Sample
 from boxcar_build.verify.figures import canvas_picture, drawn_picture
 from boxcar_build.verify.health import Health, published_differences
@@ -15,7 +14,7 @@ from boxcar_build.verify.served import Inside, Window
 from boxcar_build.verify.stages import FrameCheck
 from boxcar_build.verify.tolerances import TOLERANCES, Tolerance
 from boxcar_server.arrays import Array
-from boxcar_server.spec import BACKBONE, Precision
+from boxcar_server.spec import BACKBONE, EIGHT_BIT, Precision
 
 _UNSEEN = (
     "the server's steps cannot be called, as for a fused detector, so only its answers were compared. "

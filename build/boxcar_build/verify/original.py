@@ -11,7 +11,7 @@ from boxcar_build.importing.loading import load_model
 from boxcar_build.importing.onnx_import import import_onnx
 from boxcar_build.importing.sources import locate
 from boxcar_build.request import Request
-from boxcar_server.spec import Limits, Spec
+from boxcar_server.spec import EIGHT_BIT, Limits, Spec
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,13 +28,16 @@ def original_of(request: Request) -> Original:
     """
     asked = request.asked
     made_here = asked.source == DEFAULT_MODEL or asked.source.startswith("torchvision:")
+    if asked.is_calibrated and (made_here or asked.source.startswith("hf://")):
+        request = dataclasses.replace(request, stored=None)  # those are quantised already
     if made_here or (request.stored and not Path(asked.source).is_file()):
         made = graphs_of(request)
         graphs = {name: onnx.load_from_string(graph) for name, graph in made.serialized.items()}
+        precision = asked.precision if request.stored and asked.precision in EIGHT_BIT else "fp32"
         return Original(
             _with_usual_caps(made.spec),
             graphs,
-            f"the FP32 graphs that Boxcar made of {asked.source or 'a module'}",
+            f"the {precision.upper()} graphs that Boxcar made of {asked.source or 'a module'}",
         )
     path = locate(asked.source)
     keys = asked.model_dump(exclude_unset=True, exclude={"networks", "limits"})
