@@ -129,6 +129,12 @@ def test_nms_left_in_a_graph_and_a_small_pool_are_warned_of(theirs):
     assert "take 87 MiB of the CUDA pool, which by default is 64 MiB" in said(theirs, "warning")
 
 
+@pytest.mark.parametrize(("plugin", "cure"), [("BatchedNMS_TRT", "cuts the NMS"), ("NMS_TRT", "without NMS")])
+def test_a_build_is_advised_only_for_an_nms_that_it_can_cut(theirs, plugin, cure):
+    write_network(theirs, NETWORK.replace("Identity", plugin))
+    assert cure in said(theirs, "warning")
+
+
 def test_a_plan_of_another_tensorrt_is_given_with_both_versions(theirs, monkeypatch):
     edit(theirs / "backbone" / "config.pbtxt", "onnxruntime_onnx", "tensorrt_plan")
     (theirs / "backbone" / "1" / "model.plan").write_bytes(b"ftrt" + bytes([*[0] * 20, 8, 6, 1, 6]))

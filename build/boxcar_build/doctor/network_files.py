@@ -9,16 +9,12 @@ from google.protobuf.message import DecodeError
 
 from boxcar import InvalidInputError
 from boxcar_build.backends import gpu_obstacle
+from boxcar_build.importing.graph import all_nodes
+from boxcar_build.importing.nms_settings import ONNX_NMS, PLUGINS
 from boxcar_server import tensorrt_api
 
-NMS_PLUGINS = (
-    "BatchedNMS_TRT",
-    "BatchedNMSDynamic_TRT",
-    "EfficientNMS_TRT",
-    "EfficientNMSX_TRT",
-    "EfficientNMS_ONNX_TRT",
-)
-_NMS_OPERATORS = ("NonMaxSuppression", "NMS_TRT", *NMS_PLUGINS)
+NMS_PLUGINS = (*PLUGINS, "EfficientNMS_ONNX_TRT")
+_NMS_OPERATORS = {ONNX_NMS, "NMS_TRT", *NMS_PLUGINS}
 _TRITON_TYPES = {"FLOAT": "FP32", "FLOAT16": "FP16", "HALF": "FP16", "DOUBLE": "FP64", "BFLOAT16": "BF16"}
 _PLAN_MAGIC, _OLD_PLAN_MAGIC, _PLAN_VERSION = (b"ftrt", b"vtrt"), b"ptrt", slice(24, 28)
 
@@ -55,9 +51,10 @@ class NetworkFile:
 
 def read_onnx(path: Path) -> NetworkFile:
     try:
-        graph = onnx.load(path, format="protobuf", load_external_data=False).graph
+        model = onnx.load(path, format="protobuf", load_external_data=False)
     except DecodeError as error:
         raise InvalidInputError(f"{path.name} is not an ONNX file, or is cut short") from error
+    graph = model.graph
     if not graph.output:
         raise InvalidInputError(f"{path.name} holds no graph")
     constants = {tensor.name for tensor in graph.initializer}
@@ -65,7 +62,7 @@ def read_onnx(path: Path) -> NetworkFile:
         path,
         inputs={value.name: _onnx_port(value) for value in graph.input if value.name not in constants},
         outputs={value.name: _onnx_port(value) for value in graph.output},
-        nms=tuple(sorted(_operators(graph).intersection(_NMS_OPERATORS))),
+        nms=tuple(sorted({node.op_type for node in all_nodes(model)} & _NMS_OPERATORS)),
     )
 
 
@@ -73,11 +70,6 @@ def _onnx_port(value: onnx.ValueInfoProto) -> Port:
     tensor = value.type.tensor_type
     shape = tuple(size.dim_value if size.dim_value > 0 else -1 for size in tensor.shape.dim)
     return Port(_triton_type(onnx.TensorProto.DataType.Name(tensor.elem_type)), shape)
-
-
-def _operators(graph: onnx.GraphProto) -> set[str]:
-    inner = (_operators(item.g) for node in graph.node for item in node.attribute if item.HasField("g"))
-    return {node.op_type for node in graph.node}.union(*inner)
 
 
 def read_plan(path: Path) -> NetworkFile:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from boxcar_build.doctor.findings import Finding
 from boxcar_build.doctor.models import Model
 from boxcar_build.doctor.network_files import NetworkFile, Port, installed_tensorrt, is_release
+from boxcar_build.importing.nms_settings import ONNX_NMS, PLUGINS
 from boxcar_build.repository import owner_of
 
 
@@ -24,7 +25,9 @@ def check_network(model: Model) -> Iterator[Finding]:
             model.name,
             f"{network.path.name} still holds {' and '.join(network.nms)}. NonMaxSuppression makes the host "
             "wait and rules out CUDA graphs; the plugins are deprecated, or gone in TensorRT 11",
-            "run boxcar build on the ONNX file, which cuts the NMS out and runs it beside the engine",
+            "run boxcar build on the ONNX file, which cuts the NMS out and runs it beside the engine"
+            if set(network.nms) <= {ONNX_NMS, *PLUGINS}
+            else "export the model without NMS, and run boxcar build on that",
         )
 
 
