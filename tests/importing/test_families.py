@@ -105,6 +105,12 @@ CASES = {
         {"author": "Ultralytics"},
         {},
     ),
+    "rtdetr in a square tensor": (
+        "rtdetr",
+        {"out": rows_of(*ONE_BOX, *[0] * 5, scale=64)[:12]},
+        {"author": "Ultralytics"},
+        {"family": "rtdetr"},
+    ),
     "rfdetr": ("rfdetr", apart(queries(), "dets", "labels"), {}, {}),
     "decoded": ("decoded", apart(rows_of(*ONE_BOX, box_format="xyxy")), {}, {}),
     "decoded, as yolov4 but in pixels": (

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from boxcar_server.arrays import Array
-from boxcar_server.families import decoded, yolov8
+from boxcar_server.families import decoded
 from boxcar_server.families.detr import QUERIES, find_queries
 from boxcar_server.families.evidence import are_probabilities
 from boxcar_server.families.family import Family, Match, Sample
@@ -26,7 +26,9 @@ def match(sample: Sample) -> Match | None:
 
 
 def read(outputs: Mapping[str, Array], spec: Spec) -> Head:
-    return yolov8.read(outputs, spec) if "rows" in outputs else decoded.read(outputs, spec)
+    if "rows" in outputs:
+        return Head(boxes=outputs["rows"][..., :4], scores=outputs["rows"][..., 4:])
+    return decoded.read(outputs, spec)
 
 
 FAMILY = Family(
