@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Annotated, Any, cast
 
 import typer
@@ -25,7 +26,9 @@ UrlOption = Annotated[
         help="A running server, such as grpc://localhost:8001. Commas separate replicas.",
     ),
 ]
-NameOption = Annotated[str, typer.Option("--name", metavar="NAME", help="The detector's name on the server.")]
+NameOption = Annotated[
+    str, typer.Option("--name", metavar="NAME", help="The detector, on a server or in a folder.")
+]
 
 
 @contextlib.contextmanager
@@ -38,7 +41,9 @@ def connect(model: str | None, url: str | None, name: str, **client_options: Any
             from boxcar_build.serving.choosing import choose_detector
 
             server = stack.enter_context(serve(model))
-            url, name = server.grpc_url, choose_detector(server.detectors, name, model).name
+            is_repository = Path(model).expanduser().is_dir()
+            spec = choose_detector(server.detectors, name, model) if is_repository else server.detectors[0]
+            url, name = server.grpc_url, spec.name
         yield stack.enter_context(Client(cast(str, url), name=name, **client_options))
 
 

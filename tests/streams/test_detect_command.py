@@ -11,7 +11,10 @@ import pytest
 from PIL import Image
 from pycocotools import mask as coco
 
+from boxcar._categories import coco_category_ids
+from boxcar_build.importing.labels import COCO, COCO_BY_ID
 from support.camera import camera
+from support.commands import run_boxcar
 from support.operating import wait_until
 from support.toy import toy_box, toy_frame
 from support.video import RATE, numbered_video, read_video, video_frame
@@ -69,6 +72,22 @@ def test_json_lines_and_coco_results(detect, tmp_path):
         "segmentation": mask,
     }
     assert json.loads((tmp_path / "new/coco.json").read_text()) == [expected]
+
+
+@pytest.mark.parametrize(
+    ("labels", "first", "last"),
+    [(COCO, (0, 1), (79, 90)), (("background", *COCO), (1, 1), (80, 90)), (COCO_BY_ID, (1, 1), (90, 90))],
+)
+def test_cocos_classes_get_cocos_ids(labels, first, last):
+    ids = list(coco_category_ids(labels).items())
+    assert (ids[0], ids[-1], len(ids)) == (first, last, 80)
+    assert coco_category_ids(["person"]) == {0: 1} and not coco_category_ids(["person", "helmet"])
+
+
+def test_a_model_file_needs_no_name_but_takes_one(toy_model, tmp_path):
+    picture = save(tmp_path / "a.png", toy_frame((1, 2, 1, 1.0)))
+    done = run_boxcar("detect", picture, "--model", toy_model, "--name", "mine")
+    assert "1 green" in done.stdout, done.stderr
 
 
 def test_bad_files_are_reported_and_namesakes_are_all_saved(detect, tmp_path):

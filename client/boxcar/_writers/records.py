@@ -9,12 +9,10 @@ from typing import Any, TextIO
 import numpy as np
 from numpy.typing import NDArray
 
+from boxcar._categories import coco_category_ids
 from boxcar._stream import Result
 
 Write = Callable[[Result], None]
-
-COCO_IDS = [id_ for id_ in range(1, 91) if id_ not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
-"""The category ids of COCO's 80 classes, which have gaps."""
 
 
 @contextlib.contextmanager
@@ -29,8 +27,7 @@ def json_lines(file: TextIO) -> Iterator[Write]:
 @contextlib.contextmanager
 def coco_results(file: TextIO, labels: Sequence[str], image_ids: dict[str, int | str]) -> Iterator[Write]:
     """One JSON array, written as results come. `image_ids` has the pictures; the rest are videos."""
-    is_coco = len(labels) == len(COCO_IDS) and (labels[0], labels[-1]) == ("person", "toothbrush")
-    category_ids = dict(enumerate(COCO_IDS)) if is_coco else {}
+    category_ids = coco_category_ids(labels)
     separator = "\n"
 
     def write(result: Result) -> None:
