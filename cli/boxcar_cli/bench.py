@@ -11,7 +11,9 @@ from rich.console import Console
 
 from boxcar import BoxcarError, InvalidInputError
 from boxcar._remote.replica import Transport
+from boxcar._stream.sources import find_sources
 from boxcar._wire import DEFAULT_NAME
+from boxcar._writers.paths import STDOUT, Outputs, input_files
 from boxcar_cli._target import ModelOption, NameOption, UrlOption, check_one_target
 
 if TYPE_CHECKING:
@@ -46,7 +48,7 @@ def command(
     topology: Annotated[str | None, _option("Three Triton models, or one.", "ensemble|fused", _BUILD)] = None,
     max_batch: Annotated[int | None, _option("Frames in one run of the engine.", "N", _BUILD)] = None,
     json_file: Annotated[
-        Path | None, _option("Write the figures here.", "FILE", None, "--json", dir_okay=False)
+        Path | None, _option("The figures; - is stdout.", "FILE", None, "--json", dir_okay=False)
     ] = None,
     plot: Annotated[
         Path | None, _option("Draw them here, as PNG, SVG or PDF.", "FILE", dir_okay=False)
@@ -70,8 +72,8 @@ def command(
     )
     keys = {"topology": topology, "limits": None if max_batch is None else {"max_batch": max_batch}}
     bench = Bench(grid, read_photos(sources or ()), {key: value for key, value in keys.items() if value})
-    for file in filter(None, (json_file, plot)):
-        file.parent.mkdir(parents=True, exist_ok=True)
+    found = find_sources(sources) if sources else ()
+    Outputs(input_files([*(sources or ()), model], found)).claim(json_file, plot)
     if model is None:
         runs = iter([bench.server(cast(str, url), name, metrics)])
     elif precisions:
@@ -86,13 +88,14 @@ def _report(
 ) -> None:
     from boxcar_build.bench.tables import as_json, comparison_of, tables_of
 
-    console, runs = Console(), []
+    console, runs = Console(stderr=json_file == STDOUT), []
     for run in measuring:
         runs.append(run)
         console.print(*tables_of(run), sep="\n")
     console.print(*comparison_of(runs), sep="\n")
     if json_file:
-        json_file.write_text(json.dumps(as_json(runs, bench.grid, bench.photos), indent=2) + "\n")
+        with typer.open_file(str(json_file), "w") as file:
+            print(json.dumps(as_json(runs, bench.grid, bench.photos), indent=2), file=file)
     if plot_file and (measured := [run for run in runs if run.points]):
         from boxcar_build.bench.plot import plot
 

@@ -17,12 +17,11 @@ from boxcar._detections import tally
 from boxcar._stream.sources import Source, find_sources
 from boxcar._wire import DEFAULT_NAME
 from boxcar._writers.annotated import annotated_files
-from boxcar._writers.paths import Outputs
+from boxcar._writers.paths import STDOUT, Outputs, input_files
 from boxcar._writers.records import Write, coco_results, image_ids_of, json_lines
 from boxcar_cli._dashboard import Dashboard, showing
 from boxcar_cli._target import ModelOption, NameOption, UrlOption, connect
 
-STDOUT = Path("-")
 SLOW_BATCH_S = 600
 """A large model on a CPU may take minutes over the batches that are queued."""
 SOURCES_HELP = "Pictures, videos, folders, quoted globs, RTSP or HTTP URLs, webcam numbers, or a .txt list."
@@ -49,10 +48,8 @@ def command(
 ) -> None:
     """Find objects in pictures, videos and live cameras."""
     found = _usable(find_sources(sources))
-    named = map(Path, [*sources, model or ""])
-    outputs = Outputs([*named, *(source.target for source in found if isinstance(source.target, Path))])
-    for path in filter(None, (json, coco_json)):
-        outputs.claim(path)
+    outputs = Outputs(input_files([*sources, model], found))
+    outputs.claim(json, coco_json)
     if save:
         save.mkdir(parents=True, exist_ok=True)
     pictures = [source.name for source in found if source.kind == "picture"]

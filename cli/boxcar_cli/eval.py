@@ -12,9 +12,9 @@ from rich.progress import Progress
 from boxcar._dataset import Dataset
 from boxcar._evaluation import IOU, MAX_DETECTIONS, SCORE, evaluate
 from boxcar._wire import DEFAULT_NAME
-from boxcar._writers.paths import Outputs
+from boxcar._writers.paths import STDOUT, Outputs
 from boxcar_cli._target import ModelOption, NameOption, UrlOption, connect
-from boxcar_cli.detect import SLOW_BATCH_S, STDOUT
+from boxcar_cli.detect import SLOW_BATCH_S
 
 
 def command(
@@ -34,8 +34,7 @@ def command(
 ) -> None:
     """Measure box and mask AP on a COCO data set, through Triton."""
     dataset = Dataset(coco, images)
-    if json_file:
-        Outputs([coco, Path(model or ""), *dataset.paths.values()]).claim(json_file)
+    Outputs([coco, Path(model or ""), *dataset.paths.values()]).claim(json_file)
     console = Console(stderr=True)
     with (
         connect(model, url, name, timeout_s=SLOW_BATCH_S) as client,

@@ -5,6 +5,9 @@ from typing import Annotated
 
 import typer
 
+from boxcar._stream.sources import find_sources
+from boxcar._writers.paths import Outputs, input_files
+
 _PROBLEMS_SHOWN = 5
 _REPORT = Path("boxcar-verify.html")
 
@@ -34,7 +37,7 @@ def command(
     from boxcar_build.verify.page import report_page
     from boxcar_build.verify.running import verify
 
-    report.parent.mkdir(parents=True, exist_ok=True)
+    Outputs(input_files([model, *(sources or ())], find_sources(sources) if sources else ())).claim(report)
     found = verify(model, sources or (), url=url, name=name)
     print(f"reference  {found.reference}\nserved     {found.served}\nframes     {len(found.figures)}\n")
     for stage in found.stages:

@@ -109,3 +109,24 @@ def test_points_before_a_failure_are_kept(bench, toy_server, tmp_path, monkeypat
 def test_a_wrong_option_is_named(bench, toy_server, options, message):
     with pytest.raises(BoxcarError, match=message):
         bench(**{"url": toy_server.grpc_url, **options})
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "bench . --model toy.onnx --plot a.png",
+        "bench --model toy.onnx --json toy.onnx",
+        "verify toy.onnx --report toy.onnx",
+    ],
+)
+def test_no_output_lands_on_an_input(toy_model, tmp_path, words):
+    (tmp_path / "toy.onnx").write_bytes(toy_model.read_bytes())
+    Image.new("RGB", (8, 8)).save(tmp_path / "a.png")
+    done = run_boxcar(*words.split(), cwd=tmp_path)
+    assert done.returncode == 1 and "is also an input" in done.stderr
+
+
+def test_figures_on_stdout_stand_alone(toy_server):
+    load = "--batch 1 --concurrency 1 --seconds 0.1 --processes 1 --json -"
+    done = run_boxcar("bench", "--url", toy_server.grpc_url, *load.split())
+    assert json.loads(done.stdout)["runs"][0]["points"][0]["requests"] > 0

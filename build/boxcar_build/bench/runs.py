@@ -121,5 +121,5 @@ def _setting(spec: Spec) -> str:
         device = f"{hardware.gpus()[spec.serving.gpus[0]].name}, {spec.backend} backend"
     else:
         device = "CPU, where fp16 runs as fp32" if spec.precision == "fp16" else "CPU"
-    size = f"{spec.input.width}x{spec.input.height}"
+    size = f"{spec.input.height}x{spec.input.width}"
     return f"{spec.family} at {size}, {spec.topology}, max batch {spec.limits.max_batch}, {device}"

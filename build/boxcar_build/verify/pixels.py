@@ -18,7 +18,7 @@ _PLACE = ["placed_width", "placed_height", "left", "top"]
 def check_pixels(expected: Array, got: Array, tables: tuple[Array, Array], recipe: Input) -> Check:
     """Canvases are (3, H, W). The tables say where each side believes that it put the frame."""
     if got.shape != expected.shape:
-        sizes = (f"{width}x{height}" for _, height, width in (got.shape, expected.shape))
+        sizes = (f"{height}x{width}" for _, height, width in (got.shape, expected.shape))
         return Check(faults=("the server's canvas is {}, and the model's {}".format(*sizes),))
     expected, got = levels(expected, recipe), levels(got, recipe)
     ours, theirs = (frames_of(table)[0][_PLACE].item() for table in tables)

@@ -9,8 +9,15 @@ from pathlib import Path, PurePath
 from boxcar._errors import InvalidInputError
 from boxcar._stream.sources import Source
 
+STDOUT = Path("-")
 KEPT_SUFFIXES = (".jpeg", ".jpg", ".png", ".webp")
 LONGEST_STEM_BYTES = 200
+
+
+def input_files(named: Iterable[str | None], found: Iterable[Source]) -> list[Path]:
+    """Those that a command was given by name, and those that its folders, globs and lists hold."""
+    files = [source.target for source in found if isinstance(source.target, Path)]
+    return [*map(Path, filter(None, named)), *files]
 
 
 class Outputs:
@@ -20,12 +27,12 @@ class Outputs:
         self._inputs = {_identity(path) for path in inputs} - {None}
         self._taken: set[str] = set()
 
-    def claim(self, path: Path) -> Path:
-        """For a path that the user chose."""
-        if not self._take(path):
-            raise InvalidInputError(f"{path} is also an input or another output; choose another name")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        return path
+    def claim(self, *chosen: Path | None) -> None:
+        """For the paths that the user chose."""
+        for path in filter(None, chosen):
+            if not self._take(path):
+                raise InvalidInputError(f"{path} is also an input or another output; choose another name")
+            path.parent.mkdir(parents=True, exist_ok=True)
 
     def annotated(self, sources: Sequence[Source], folder: Path) -> dict[str, Path]:
         """By source name. Namesakes get their folder's name in front, and then a number behind."""
