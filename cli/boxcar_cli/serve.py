@@ -53,14 +53,15 @@ def command(
 
     if any(flag.startswith("--log-") for flag in triton_flags or ()):
         logging.getLogger("boxcar_build.serving").setLevel(logging.DEBUG)
-    key = api_key_file.read_text("utf-8-sig", "replace") if api_key_file else os.environ.get(KEY_VARIABLE)
+    key = api_key_file.read_text("utf-8-sig", "replace").strip() if api_key_file else None
+    guarded = key is not None or KEY_VARIABLE in os.environ
     serving = serve(
         source,
         host=host,
         grpc_port=grpc_port,
         http_port=http_port,
         metrics_port=metrics_port,
-        api_key=None if key is None else key.strip(),
+        api_key=key,
         grpc_tls=grpc_tls,
         open_endpoints=open_endpoints or (),
         drain_s=drain_seconds,
@@ -69,7 +70,7 @@ def command(
     with contextlib.suppress(KeyboardInterrupt), serving as server:
         served = ", ".join(f"{spec.name} on the {spec.device.upper()}" for spec in server.detectors)
         typer.echo(
-            f"Serving {served or source} at {host}{'' if key is None else ', behind an API key'}\n"
+            f"Serving {served or source} at {host}{', behind an API key' * guarded}\n"
             f"  gRPC     {server.grpc_url}\n  HTTP     {server.http_url}\n  metrics  {server.metrics_url}"
         )
         try:

@@ -95,3 +95,9 @@ def test_the_client_works_through_tls_and_a_key_file(toy_model, tmp_path, monkey
 def test_unusable_access_options_are_refused(echo, options, message):
     with pytest.raises(InvalidInputError, match=message), serve(echo, **options):
         pass
+
+
+def test_serving_from_python_takes_the_key_from_the_environment(echo, monkeypatch):
+    monkeypatch.setenv("BOXCAR_API_KEY", KEY)
+    with serve(echo) as server:
+        assert list(answering(server)) == ["health"]

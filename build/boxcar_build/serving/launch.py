@@ -48,6 +48,8 @@ def serve(
         endpoints = stack.enter_context(reserve(host, grpc=grpc_port, http=http_port, metrics=metrics_port))
         tls = None if grpc_tls is None else Path(grpc_tls)
         loopback = endpoints.address.is_loopback
+        if api_key is None and KEY_VARIABLE in os.environ:
+            api_key = os.environ[KEY_VARIABLE].strip()
         access = plan_access(loopback=loopback, opened=open_endpoints, api_key=api_key, tls=tls)
         scratch = _scratch_folder()
         stack.enter_context(finally_run('rm -rf "$1"', scratch))
