@@ -171,7 +171,7 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--step-seconds", type=float, default=3)
     parser.add_argument("--processes", type=int, default=5, help="for the ramp's second half")
     parser.add_argument("--warm-up", type=float, default=3, help="seconds to connect, before each window")
-    parser.add_argument("--max-in-flight", type=int, default=4)
+    parser.add_argument("--max-in-flight", type=int)
     parser.add_argument("--no-masks", action="store_true")
     return parser.parse_args()
 

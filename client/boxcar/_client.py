@@ -103,7 +103,7 @@ class Client:
         sources: Sources,
         *,
         batch_size: int | None = None,
-        max_in_flight: int = 4,
+        max_in_flight: int | None = None,
         live: bool = False,
         outage_s: float = 120,
         **options: "Unpack[Options]",

@@ -52,6 +52,20 @@ def test_answers_that_overtake_each_other_come_out_in_order():
         assert [result.image[0, 0, 0] for result in stream] == [0, 1, 2]
 
 
+def test_many_cameras_get_more_batches_in_flight():
+    asked, answer = [], threading.Event()
+
+    def detect(frames):
+        asked.append(frames)
+        answer.wait()
+        return find_nothing(frames)
+
+    with Stream(detect, [marked(range(1)) for _ in range(24)], batch_size=1) as stream:
+        wait_until(lambda: len(asked) == 8)
+        answer.set()
+        assert len(list(stream)) == 24
+
+
 def test_a_lone_frame_goes_at_once_and_waiting_frames_share_a_batch():
     sizes, busy, answer = [], threading.Event(), threading.Event()
 

@@ -34,13 +34,16 @@ class Stream:
         sources: Sources,
         *,
         batch_size: int,
-        max_in_flight: int = 4,
+        max_in_flight: int | None = None,
         live: bool = False,
         outage_s: float = 120,
     ) -> None:
         batch_size = whole("batch_size", batch_size, 1, math.inf)
-        max_in_flight = whole("max_in_flight", max_in_flight, 1, MOST_IN_FLIGHT)
         found = find_sources(sources)
+        if max_in_flight is None:  # cameras' frames leave as they come, in small batches
+            cameras = sum(source.kind in ("url", "webcam", "frames") for source in found)
+            max_in_flight = min(16, max(4, cameras // 3))
+        max_in_flight = whole("max_in_flight", max_in_flight, 1, MOST_IN_FLIGHT)
         self.stats = stats = {
             source.name: SourceStats(live=live and source.kind == "frames") for source in found
         }
