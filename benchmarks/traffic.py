@@ -63,7 +63,7 @@ def target_of(arguments: argparse.Namespace) -> Iterator[Target]:
         address = urlsplit(url).netloc
         with triton.InferenceServerClient(address) as client:
             config = client.get_model_config(arguments.name).config
-        info = wire.ModelInfo.from_json(config.parameters[wire.INFO_PARAMETER].string_value)
+        info = wire.info_from_json(config.parameters[wire.INFO_PARAMETER].string_value)
         yield Target(address, arguments.name, info, pid)
         if pid and server.pid != pid:
             raise SystemExit("FAILED: a model process died, and Triton was restarted")

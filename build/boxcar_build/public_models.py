@@ -70,7 +70,7 @@ def ensemble_config(spec: Spec, model: PublicModel) -> ModelConfig:
         input=[declare(tensor) for tensor in model.inputs.values()],
         output=[declare(tensor) for tensor in model.outputs.values()],
     )
-    config.parameters[wire.INFO_PARAMETER].string_value = model_info(spec).to_json()
+    config.parameters[wire.INFO_PARAMETER].string_value = wire.info_to_json(model_info(spec))
     steps = steps_of(spec)
     passed: dict[str, str] = {}
     for step in steps:

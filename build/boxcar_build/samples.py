@@ -25,10 +25,14 @@ class MediaFile(NamedTuple):
     is_video: bool
 
 
+def stock_photo(name: str) -> str:
+    """One that comes inside scikit-image's wheel."""
+    return str(importlib.resources.files("skimage") / "data" / name)
+
+
 def stock_photos() -> list[str]:
-    """For a user who names none: photos that come with scikit-image."""
-    names = ("rocket.jpg", "astronaut.png", "coffee.png", "chelsea.png")
-    return [str(importlib.resources.files("skimage") / "data" / name) for name in names]
+    """For a user who names none."""
+    return [stock_photo(name) for name in ("rocket.jpg", "astronaut.png", "coffee.png", "chelsea.png")]
 
 
 def choose_files(sources: Sequence[str], *, most: int) -> list[MediaFile]:

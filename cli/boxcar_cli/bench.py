@@ -93,9 +93,11 @@ def _report(
         runs.append(run)
         console.print(*tables_of(run), sep="\n")
     console.print(*comparison_of(runs), sep="\n")
-    if json_file:
-        with typer.open_file(str(json_file), "w") as file:
-            print(json.dumps(as_json(runs, bench.grid, bench.photos), indent=2), file=file)
+    figures = json.dumps(as_json(runs, bench.grid, bench.photos), indent=2)
+    if json_file == STDOUT:
+        print(figures)
+    elif json_file:
+        json_file.write_text(figures + "\n")
     if plot_file and (measured := [run for run in runs if run.points]):
         from boxcar_build.bench.plot import plot
 

@@ -12,6 +12,8 @@ from boxcar._detections import tally
 from boxcar_cli import detect
 
 FOLDER = Path("out", "demo")
+PHOTO = "coffee.png"
+"""By Rachel Michetti (CC0)."""
 SCORE = 0.85
 """DETR scores plain objects near 1, and its wrong guesses can still pass 0.7."""
 
@@ -24,20 +26,16 @@ def command(
 ) -> None:
     """Serve DETR on Triton, find objects, and draw them into out/demo."""
     from boxcar_build.detr import DEFAULT_MODEL  # a plain install is the client alone
+    from boxcar_build.samples import stock_photo
 
     with tempfile.TemporaryDirectory() as scratch:
         spec, records = Path(scratch, "boxcar.yaml"), Path(scratch, "found.jsonl")
         spec.write_text(f"source: {DEFAULT_MODEL}\nlimits: {{max_batch: 1}}\n")  # the quickest to start
-        detect.command(sources or [_sample_photo()], model=str(spec), score=SCORE, json=records, save=FOLDER)
+        detect.command(
+            sources or [stock_photo(PHOTO)], model=str(spec), score=SCORE, json=records, save=FOLDER
+        )
         _print_first_frames(records)
     print(f"Annotated copies are in {typer.format_filename(FOLDER.absolute())}")
-
-
-def _sample_photo() -> str:
-    """A cup of coffee, by Rachel Michetti (CC0). It ships inside scikit-image's wheel."""
-    import skimage.data
-
-    return str(Path(skimage.data.__file__).with_name("coffee.png"))
 
 
 def _print_first_frames(records: Path) -> None:

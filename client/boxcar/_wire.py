@@ -46,15 +46,16 @@ class ModelInfo:
     """box: the mask's cells tile the box exactly. torchvision: as its `paste_masks_in_image`."""
     keypoints: int = 0
 
-    def to_json(self) -> str:
-        return json.dumps(asdict(self))
 
-    @classmethod
-    def from_json(cls, text: str) -> "ModelInfo":
-        """Keys that a newer server adds are passed over."""
-        values = _known(cls, json.loads(text))
-        values.update(labels=tuple(values["labels"]), canvas=Canvas(**_known(Canvas, values["canvas"])))
-        return cls(**values)
+def info_to_json(info: ModelInfo) -> str:
+    return json.dumps(asdict(info))
+
+
+def info_from_json(text: str) -> ModelInfo:
+    """Keys that a newer server adds are passed over."""
+    values = _known(ModelInfo, json.loads(text))
+    values.update(labels=tuple(values["labels"]), canvas=Canvas(**_known(Canvas, values["canvas"])))
+    return ModelInfo(**values)
 
 
 def _known(kind: type, values: Mapping[str, Any]) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from boxcar_build import build
 from boxcar_build.bench.served import measure_grid
 from boxcar_cli.bench import command
 from support.answers import numbered_frame
+from support.commands import run_boxcar
 
 
 @pytest.fixture(scope="module")

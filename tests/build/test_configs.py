@@ -7,7 +7,7 @@ from tritonclient.grpc.model_config_pb2 import TYPE_FP16, ModelInstanceGroup
 from tritonclient.utils import InferenceServerException
 
 from boxcar import InvalidInputError
-from boxcar._wire import ModelInfo
+from boxcar._wire import info_from_json
 from boxcar_build import build, hardware
 from boxcar_build.step_configs import cuda_pool_bytes
 from support import ROOT
@@ -90,7 +90,7 @@ def triton(toy_model, served):
 def test_any_label_reaches_a_client_as_text(triton):
     for name in ("detector", "detector_encoded"):
         published = triton.get_model_config(name).config.parameters["boxcar"].string_value
-        assert list(ModelInfo.from_json(published).labels) == ODD_LABELS
+        assert list(info_from_json(published).labels) == ODD_LABELS
 
 
 def test_overload_is_refused_as_unavailable_and_passes(triton):

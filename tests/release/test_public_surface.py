@@ -1,4 +1,4 @@
-"""Each line in surface/ is a promise of a release. Lines may be added, but never changed or removed."""
+"""Each line in surface/ is a promise of a release. Lines may be added and bounds loosened, but no more."""
 
 import dataclasses
 import importlib.metadata
@@ -22,6 +22,7 @@ from boxcar._fingerprint import FINGERPRINT, fingerprint
 from boxcar._options import Options
 from boxcar._remote.replica import Transport
 from boxcar._writers.records import coco_results, json_lines
+from boxcar_build.detr import DEFAULT_MODEL
 from boxcar_build.serving.access import ADMIN_GROUPS
 from boxcar_cli import bench
 from boxcar_server.families import FAMILIES
@@ -116,7 +117,10 @@ def test_spec():
     schema = Spec.model_json_schema()
     lines = spec_keys("", schema, schema["$defs"])
     lines = [line for line in lines if not line.endswith(("takes object", "takes null"))]
-    assert_pinned("spec", lines + [f"family takes {name}" for name in FAMILIES])
+    lines += [f"family takes {name}" for name in FAMILIES]
+    variants = (ROOT / "build/boxcar_build/rcnn/_variants.py").read_text()  # importing it needs PyTorch
+    lines += [f"source takes torchvision:{name}" for name in re.findall(r'"(\w+rcnn_\w+)"', variants)]
+    assert_pinned("spec", [*lines, f"source takes {DEFAULT_MODEL}"])
 
 
 def tensors(config):
@@ -137,7 +141,7 @@ def test_models_and_tensors(toy_model, tmp_path, topology):
 def test_parameters_and_metrics(toy_server):
     config = json.loads(fetch(f"{toy_server.http_url}/v2/models/detector/config")[1])
     published = config["parameters"]["boxcar"]["string_value"]
-    info = boxcar.ModelInfo.from_json(published)
+    info = _wire.info_from_json(published)
     lines = [f"published {key}" for key in json.loads(published)]
     lines += [f"published canvas.{field.name}" for field in dataclasses.fields(info.canvas)]
     lines += [f"parameter {name} = {json.dumps(value)}" for name, value in info.defaults.items()]
@@ -154,6 +158,8 @@ def json_keys(path, value):
     elif isinstance(value, dict) and not path.endswith("stage_ms"):
         for key, item in value.items():
             yield from json_keys(f"{path}.{'*' if path.endswith('steps') else key}", item)
+    elif path.endswith((".error", ".image_id")):  # of more than one type
+        yield path
     else:
         yield f"{path} is {'a number' if type(value) in (int, float) else type(value).__name__}"
 

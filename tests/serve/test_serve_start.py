@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from boxcar import BoxcarError, InvalidInputError
-from boxcar_build import build, serve
+from boxcar_build import build, hardware, serve
 from boxcar_build.serving.flags import pool_sizes, tuning_flags
 from boxcar_build.serving.triton import Triton, find_triton
 from boxcar_cli._target import connect
@@ -115,7 +115,9 @@ def test_a_plans_instances_get_a_thread_each(toy_server):
     assert "--backend-config=tensorrt,execution-policy=BLOCKING" in flags
 
 
-def test_each_gpu_gets_a_pool_for_the_detectors_on_it(toy_server):
+def test_each_gpu_gets_a_pool_for_the_detectors_on_it(toy_server, monkeypatch):
+    monkeypatch.setattr(hardware, "gpus", lambda: [hardware.Gpu("any", "9.0", 4)] * 3)
+
     def on(*gpus):
         serving = Serving(gpus=gpus, max_queue=1000)
         return toy_server.detectors[0].model_copy(update={"device": "gpu", "serving": serving})
@@ -124,5 +126,6 @@ def test_each_gpu_gets_a_pool_for_the_detectors_on_it(toy_server):
     queued_pixels = 1000 * 8 * 3 * 64 * 64 * 2
     assert sizes.keys() == {0, 2}
     assert queued_pixels < sizes[0] < sizes[2] - queued_pixels
-    with pytest.raises(BoxcarError, match="built for GPU 99"):
+    assert pool_sizes([on(1)] * 9) == {1: 1 << 30}
+    with pytest.raises(BoxcarError, match="is for GPU 99, but this machine has 3"):
         tuning_flags(find_triton(), [on(99)], alone=True, client_shm=True)

@@ -28,7 +28,5 @@ def _import_default_model(asked: Spec) -> Imported:
     given = asked.input.model_dump(exclude_unset=True)
     height, width = detr.DEFAULT_SIZE
     path = detr.detr_onnx(given.get("height", height), given.get("width", width))
-    model = import_onnx(
-        path, asked.model_copy(update={"family": asked.family or "detr"}), known_to_batch=True
-    )
+    model = import_onnx(path, asked.model_copy(update={"family": asked.family or "detr"}), as_is=True)
     return Imported(model.spec, model.graphs, tuple(note for note in model.notes if note.kind != "assumed"))

@@ -27,16 +27,16 @@ from boxcar_server.spec import BACKBONE, Network, Spec
 from boxcar_server.spec_file import parse_spec
 
 
-def import_onnx(path: Path, asked: Spec, *, known_to_batch: bool = False) -> Imported:
-    """With `known_to_batch` the graph is cut and renamed, but neither folded nor rewritten to batch."""
+def import_onnx(path: Path, asked: Spec, *, as_is: bool = False) -> Imported:
+    """With `as_is` the graph is cut and renamed, but neither folded nor rewritten to batch."""
     model = load_model(path)
     try:
-        return _import(model, asked, known_to_batch)
+        return _import(model, asked, as_is)
     except InvalidInputError as error:
         raise InvalidInputError(f"Cannot use {path}. {error}") from error
 
 
-def _import(model: onnx.ModelProto, asked: Spec, known_to_batch: bool) -> Imported:
+def _import(model: onnx.ModelProto, asked: Spec, as_is: bool) -> Imported:
     notes: list[Note] = []
     metadata = {entry.key: entry.value for entry in model.metadata_props}
     check_task(metadata)
@@ -66,7 +66,7 @@ def _import(model: onnx.ModelProto, asked: Spec, known_to_batch: bool) -> Import
     spec = infer_spec(asked, found, family, match, notes)
 
     model, batches = pruned(model, list(match.roles.values())), True
-    if not known_to_batch:
+    if not as_is:
         model, batches = make_batched(model, image.batch, spec.input, notes)
     outputs = {role: sample.outputs[name].shape[1:] for role, name in match.roles.items()}
     network = Network(inputs={PIXELS: frames.shape[1:]}, outputs=outputs, batches=batches)

@@ -6,7 +6,6 @@ onnx and onnxruntime are loaded only when they must run, as for the importers.
 import dataclasses
 import importlib.metadata
 import logging
-import os
 from pathlib import Path
 
 from boxcar import InvalidInputError

@@ -41,7 +41,7 @@ def original_of(request: Request) -> Original:
         )
     path = locate(asked.source)
     keys = asked.model_dump(exclude_unset=True, exclude={"networks", "limits"})
-    imported = import_onnx(path, Spec.model_validate(keys), known_to_batch=_takes_one_frame(path))
+    imported = import_onnx(path, Spec.model_validate(keys), as_is=_takes_one_frame(path))
     return Original(imported.spec, imported.graphs, asked.source)
 
 

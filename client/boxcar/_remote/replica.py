@@ -17,7 +17,7 @@ from boxcar._remote.regions import Region
 
 Transport = Literal["auto", "raw", "shm", "cuda_shm", "jpeg"]
 
-_parse_info = functools.lru_cache(maxsize=16)(wire.ModelInfo.from_json)
+_parse_info = functools.lru_cache(maxsize=16)(wire.info_from_json)
 """Replicas of one model share one object, so that `is` compares them."""
 
 
