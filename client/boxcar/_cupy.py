@@ -24,8 +24,8 @@ def cupy() -> Any:
 
 def load_wheel_library(name: str) -> None:
     """For CuPy's own CUDA version: PyTorch may bring another. Without a wheel, the system's is used."""
-    from cupy.cuda.driver import get_build_version
+    from cupy.cuda import driver
 
-    pattern = f"nvidia/*/lib/lib{name}.so.{get_build_version() // 1000}"
+    pattern = f"nvidia/*/lib/lib{name}.so.{driver.get_build_version() // 1000}"
     if library := next((file for folder in sys.path for file in Path(folder).glob(pattern)), None):
         ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
