@@ -72,7 +72,7 @@ def test_a_changed_file_makes_the_plan_stale(stamped, file, reason):
     assert reason in stamps.staleness(stamped.folder, "backbone", stamped.spec)
 
 
-@pytest.mark.parametrize(("gpus", "cause"), [([0, 1], "both H100.* and L4"), ([2], "GPU 2.*0 to 1")])
+@pytest.mark.parametrize(("gpus", "cause"), [([0, 1], "both H100.* and L4"), ([2], "GPU 2.*has 2")])
 def test_the_listed_gpus_must_be_there_and_of_one_kind(toy_model, machine, tmp_path, gpus, cause):
     spec = build(toy_model, tmp_path, backend="python", serving={"gpus": gpus})
     machine("10.16.0.1", H100, L4)
