@@ -73,7 +73,7 @@ def command(
     keys = {"topology": topology, "limits": None if max_batch is None else {"max_batch": max_batch}}
     bench = Bench(grid, read_photos(sources or ()), {key: value for key, value in keys.items() if value})
     found = find_sources(sources) if sources else ()
-    Outputs(input_files([*(sources or ()), model], found)).claim(json_file, plot)
+    Outputs(input_files([*(sources or ()), model], found)).claim(json_file, picture=plot)
     if model is None:
         runs = iter([bench.server(cast(str, url), name, metrics)])
     elif precisions:

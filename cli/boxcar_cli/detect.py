@@ -35,7 +35,9 @@ def command(
     score: Annotated[float | None, typer.Option(min=0, max=1, help="Keep scores above this.")] = None,
     iou: Annotated[float | None, typer.Option(min=0, max=1, help="Suppress overlaps above this.")] = None,
     max_detections: Annotated[int | None, typer.Option(min=1, help="The most objects in a frame.")] = None,
-    classes: Annotated[str | None, typer.Option(help="Labels or ids to keep, such as person,car.")] = None,
+    classes: Annotated[
+        list[str] | None, typer.Option(metavar="A,B", help="Labels or ids to keep. Repeatable.")
+    ] = None,
     json: Annotated[
         Path | None, typer.Option(metavar="FILE", dir_okay=False, help="A JSON line a frame; - is stdout.")
     ] = None,
@@ -62,9 +64,7 @@ def command(
             score=score,
             iou=iou,
             max_detections=max_detections,
-            classes=None
-            if classes is None
-            else [word.strip() for word in classes.split(",") if word.strip()],
+            classes=list(filter(None, map(str.strip, ",".join(classes).split(",")))) if classes else None,
             masks=bool(json or coco_json or save),
         )
         stack.enter_context(stream)

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -124,7 +125,7 @@ def test_no_output_lands_on_an_input(toy_model, tmp_path, words):
     (tmp_path / "toy.onnx").write_bytes(toy_model.read_bytes())
     Image.new("RGB", (8, 8)).save(tmp_path / "a.png")
     done = run_boxcar(*words.split(), cwd=tmp_path)
-    assert done.returncode == 1 and "is also an input" in done.stderr
+    assert done.returncode == 1 and re.search("is also an input|would be overwritten", done.stderr)
 
 
 def test_figures_on_stdout_stand_alone(toy_server):

@@ -103,6 +103,18 @@ def test_bad_files_are_reported_and_namesakes_are_all_saved(detect, tmp_path):
     assert [len(read_video(tmp_path / "out" / name)) for name in saved[::2]] == [11, 10]
 
 
+def test_a_flag_taken_for_a_switch_costs_no_photo(detect, tmp_path):
+    first, second = (save(tmp_path / name, video_frame(9)) for name in ("a.JPG", "b.JPG"))
+    assert "a.JPG would be overwritten" in detect("--json", "a.JPG", "b.JPG", status=1)[1]
+    assert first.read_bytes() == second.read_bytes()
+
+
+def test_repeated_classes_add_up(detect, tmp_path):
+    save(tmp_path / "a.png", toy_frame((1, 2, 1, 1.0), (5, 5, 0, 1.0), (3, 6, 2, 1.0)))
+    out, _ = detect("a.png", "--classes", "red", "--classes", "green")
+    assert "1 red" in out and "1 green" in out and "blue" not in out
+
+
 def test_outputs_never_overwrite_inputs(detect, tmp_path):
     inputs = [save(tmp_path / "a.png", video_frame(9)), numbered_video(tmp_path / "b.mp4", 3)]
     (listing := tmp_path / "list.txt").write_text("a.png\nb.mp4\n")

@@ -36,6 +36,7 @@ RECORDING_SUFFIXES = {
     ".wmv",
 }
 STREAMABLE_SUFFIXES = {".asf", ".flv", ".h264", ".h265", ".hevc", ".m2ts", ".mjpeg", ".mts", ".ogv", ".ts"}
+MEDIA_SUFFIXES = PICTURE_SUFFIXES | UNREADABLE_SUFFIXES | RECORDING_SUFFIXES | STREAMABLE_SUFFIXES
 LIST_SUFFIXES = {".txt", ".streams"}
 MAX_LIST_BYTES = 64 << 20
 

@@ -7,11 +7,12 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePath
 
 from boxcar._errors import InvalidInputError
-from boxcar._stream.sources import Source
+from boxcar._stream.sources import MEDIA_SUFFIXES, Source
 
 STDOUT = Path("-")
 KEPT_SUFFIXES = (".jpeg", ".jpg", ".png", ".webp")
 LONGEST_STEM_BYTES = 200
+_NOT_TEXT_SUFFIXES = MEDIA_SUFFIXES | {".onnx", ".yaml", ".yml"}
 
 
 def input_files(named: Iterable[str | None], found: Iterable[Source]) -> list[Path]:
@@ -27,9 +28,14 @@ class Outputs:
         self._inputs = {_identity(path) for path in inputs} - {None}
         self._taken: set[str] = set()
 
-    def claim(self, *chosen: Path | None) -> None:
-        """For the paths that the user chose."""
-        for path in filter(None, chosen):
+    def claim(self, *texts: Path | None, picture: Path | None = None) -> None:
+        """For the paths that the user chose. A flag that is taken for a switch swallows the first source."""
+        for path in filter(None, texts):
+            if path.suffix.lower() in _NOT_TEXT_SUFFIXES:
+                raise InvalidInputError(
+                    f"{path} would be overwritten with results; give the flag a file of its own"
+                )
+        for path in filter(None, (*texts, picture)):
             if not self._take(path):
                 raise InvalidInputError(f"{path} is also an input or another output; choose another name")
             path.parent.mkdir(parents=True, exist_ok=True)
