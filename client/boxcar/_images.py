@@ -49,7 +49,9 @@ def open_image(data: bytes, *, max_pixels: int = MAX_PIXELS) -> Image.Image:
     except Image.DecompressionBombError as error:
         raise InvalidInputError(f"the image has more pixels than the limit of {max_pixels:,}") from error
     except UnidentifiedImageError as error:
-        raise InvalidInputError("not a JPEG, PNG, WebP, BMP, GIF or TIFF file") from error
+        raise InvalidInputError(
+            "not a JPEG, PNG, WebP, BMP, GIF or TIFF file; convert a HEIC or AVIF photo to one"
+        ) from error
     except Exception as error:  # Pillow's parsers raise errors of many kinds
         raise InvalidInputError(f"the image file is truncated or damaged: {error}") from error
     check_pixels(image.height, image.width, max_pixels=max_pixels)
@@ -63,6 +65,8 @@ def check_pixels(height: int, width: int, *, max_pixels: int) -> None:
 
 def upright_rgb(image: Image.Image) -> NDArray[np.uint8]:
     """Decode to (H, W, 3), turned as its EXIF orientation says. Alpha is dropped."""
+    if image.mode in ("I", "F"):
+        raise InvalidInputError("its 32-bit pixels have no known range; save it with 8 or 16 bits")
     try:
         image.load()
         header = image

@@ -16,6 +16,12 @@ from boxcar_server.spec import Output
 
 _CLASSES = "classes"
 _MOST_SPELLINGS = 32
+_OTHER_NAMES = {
+    **dict.fromkeys(("score", "conf", "confidence", "conf_threshold", "threshold"), "score_threshold"),
+    **dict.fromkeys(("iou", "nms", "nms_threshold"), "iou_threshold"),
+    "max_det": "max_detections",
+}
+"""What our own client and other detectors call them."""
 _DROP_IN_FLAGS = Flag.PREPROCESSED | Flag.FIXED_SIZE
 
 
@@ -52,7 +58,8 @@ def rules_for(
 def _refuse_misspellings(parameters: Mapping[str, Any], known: list[str]) -> None:
     """Other unknown parameters pass, since Triton can forward headers as parameters."""
     for name in sorted(parameters.keys() - {*known, FINGERPRINT})[:_MOST_SPELLINGS]:
-        for meant in difflib.get_close_matches(name[:64].lower(), known, n=1, cutoff=0.8):
+        typed = _OTHER_NAMES.get(name[:64].lower(), name[:64].lower())
+        for meant in difflib.get_close_matches(typed, known, n=1, cutoff=0.8):
             raise InvalidInputError(f"there is no request parameter {name!r:.80}; did you mean {meant!r}?")
 
 

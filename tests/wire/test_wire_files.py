@@ -9,6 +9,7 @@ import urllib3
 from PIL import Image
 from tritonclient.utils import InferenceServerException
 
+from boxcar import InvalidInputError
 from boxcar._images import decode_image
 from support.answers import encode
 from support.stock import files, frames
@@ -119,3 +120,9 @@ def test_damaged_files_never_fail_another_request(stock):
         assert {str(future.exception().status()) for future in sent if future.exception()} <= {
             "StatusCode.INVALID_ARGUMENT"
         }
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int32])
+def test_pixels_of_no_known_range_are_refused(dtype):
+    with pytest.raises(InvalidInputError, match="save it with 8 or 16 bits"):
+        decode_image(encode(np.ones((4, 4), dtype), "TIFF"))

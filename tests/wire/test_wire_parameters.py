@@ -81,3 +81,11 @@ def test_http_answers_400(server, value):
     pixel = '{"name": "images", "datatype": "UINT8", "shape": [1, 1, 1, 3], "data": [0, 0, 0]}'
     body = f'{{"inputs": [{pixel}], "parameters": {{"score_threshold": {value}}}}}'
     assert urllib3.request("POST", f"{server.http_url}/v2/models/detector/infer", body=body).status == 400
+
+
+@pytest.mark.parametrize(
+    ("name", "meant"), [("score", "score"), ("Conf", "score"), ("threshold", "score"), ("iou", "iou")]
+)
+def test_another_detectors_name_for_a_threshold_is_not_ignored(stock, name, meant):
+    with pytest.raises(InferenceServerException, match=f"did you mean '{meant}_threshold'"):
+        frames(stock, SCENE, **{name: 0.9}).result()
