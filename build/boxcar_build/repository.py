@@ -89,6 +89,10 @@ def built_spec(folder: Path) -> Spec | None:
     return read_spec(copy)
 
 
+def edited_keys(written: Spec, built: Spec) -> list[str]:
+    return [key for key, value in written if value != getattr(built, key) and key not in PATH_KEYS]
+
+
 def _relative_to(folder: Path, spec: Spec) -> Spec:
     """Files that lie beside the spec move with the repository."""
     paths = {key: Path(name) for key in PATH_KEYS if (name := getattr(spec, key))}

@@ -15,7 +15,7 @@ from boxcar_cli._target import connect
 from boxcar_server.spec import Serving
 from support.answers import numbered_frame
 from support.commands import FREE_PORTS, boxcar
-from support.repositories import ECHO_CONFIG, echo_repository
+from support.repositories import ECHO_CONFIG, echo_repository, edit
 
 
 def test_it_listens_on_loopback_alone(toy_server):
@@ -59,6 +59,14 @@ def test_a_failed_start_gives_its_cause_in_one_line(tmp_path, files, flags, caus
         pass
     assert cause in str(failure.value)
     assert "\n" not in str(failure.value)
+
+
+def test_an_edit_that_was_not_built_is_warned_of(toy_model, tmp_path, caplog):
+    built = build(toy_model, tmp_path, device="cpu", topology="fused")
+    edit(tmp_path / "detector" / "boxcar.yaml", "score_threshold: 0.25", "score_threshold: 0.8")
+    with serve(tmp_path) as server:
+        assert server.detectors == (built,)
+    assert "has changed in defaults. To serve that, run: boxcar build" in caplog.text
 
 
 def test_a_busy_port_is_named(echo):

@@ -10,11 +10,11 @@ from boxcar_build.doctor.models import Model
 from boxcar_build.doctor.network_files import read_onnx
 from boxcar_build.doctor.networks import check_batch
 from boxcar_build.plans import plan_obstacle
-from boxcar_build.repository import network_folder, owner_of
+from boxcar_build.repository import edited_keys, network_folder, owner_of
 from boxcar_build.step_configs import THREAD_AN_INSTANCE, cuda_pool_bytes
 from boxcar_server.layout import SPEC_FILE
 from boxcar_server.spec import Spec
-from boxcar_server.spec_file import PATH_KEYS, read_spec
+from boxcar_server.spec_file import read_spec
 
 
 def check_built_model(model: Model) -> Iterator[Finding]:
@@ -43,11 +43,9 @@ def _against_spec(model: Model, spec: Spec, rebuild: str) -> Iterator[Finding]:
             f"sizes the engine and the buffers, is {spec.limits.max_batch}",
             f"set it in {SPEC_FILE} alone, and {rebuild}",
         )
-    if (model.version / SPEC_FILE).exists():
-        loaded = read_spec(model.version / SPEC_FILE)
-        edited = [key for key, value in spec if value != getattr(loaded, key) and key not in PATH_KEYS]
-        if edited:
-            yield Finding("warning", spec.name, f"{SPEC_FILE} has changed in {', '.join(edited)}", rebuild)
+    copy = model.version / SPEC_FILE
+    if copy.exists() and (edited := edited_keys(spec, read_spec(copy))):
+        yield Finding("warning", spec.name, f"{SPEC_FILE} has changed in {', '.join(edited)}", rebuild)
     if model.backend == "python" and not (model.version / "model.py").exists():
         yield Finding("error", model.name, "its model.py is missing", rebuild)
 

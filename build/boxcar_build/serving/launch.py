@@ -1,6 +1,7 @@
 """From a repository or a model file to a running server."""
 
 import contextlib
+import logging
 import os
 import shlex
 import tempfile
@@ -12,14 +13,25 @@ from boxcar._remote.address import KEY_VARIABLE
 from boxcar_build.building import build
 from boxcar_build.cache import cache_dir
 from boxcar_build.plans import refresh_plans
-from boxcar_build.repository import CONFIG_FILE, detectors_in, model_folders, owner_of, versions_of
+from boxcar_build.repository import (
+    CONFIG_FILE,
+    detectors_in,
+    edited_keys,
+    model_folders,
+    owner_of,
+    versions_of,
+)
 from boxcar_build.serving.access import plan_access
 from boxcar_build.serving.endpoints import reserve
 from boxcar_build.serving.flags import MIB, check_extra_flags, tuning_flags
 from boxcar_build.serving.process import finally_run
 from boxcar_build.serving.server import Launch, Server
 from boxcar_build.serving.triton import Triton, find_triton
+from boxcar_server.layout import SPEC_FILE
 from boxcar_server.spec import Spec
+from boxcar_server.spec_file import read_spec
+
+log = logging.getLogger(__name__)
 
 
 @contextlib.contextmanager
@@ -56,6 +68,7 @@ def serve(
         source = _repository_of(repository_or_model, scratch)
         specs = detectors_in(source)
         _check_backends(triton, specs)
+        _warn_of_edits(source, specs)
         (scratch / "fresh").mkdir()
         repository = _linked(refresh_plans(source, scratch / "fresh"), scratch / "models")
         alone = all(map(owner_of, model_folders(repository)))
@@ -101,6 +114,19 @@ def _check_backends(triton: Triton, specs: Sequence[Spec]) -> None:
                 f"{spec.name} is built for Triton's TensorRT backend, which this {triton} lacks. "
                 "Serve it in NVIDIA's image, or build it again with --backend python."
             )
+
+
+def _warn_of_edits(repository: Path, specs: Sequence[Spec]) -> None:
+    for spec in specs:
+        file = repository / spec.name / SPEC_FILE
+        try:
+            edited = edited_keys(read_spec(file), spec)
+        except InvalidInputError as error:
+            log.warning("%s", error)
+        else:
+            if edited:
+                cure = shlex.join(["boxcar", "build", str(file), "--out", str(repository)])
+                log.warning("%s has changed in %s. To serve that, run: %s", file, ", ".join(edited), cure)
 
 
 def _linked(repository: Path, link: Path) -> Path:
