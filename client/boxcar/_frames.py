@@ -70,6 +70,7 @@ def as_frame(given: Any, position: int) -> Frame:
         return checked(np.asarray(given))
     raise InvalidInputError(
         f"a frame must be a path, an image file's bytes, a PIL image or an array, got {type(given).__name__}"
+        + "; for several, call detect_batch" * isinstance(given, list | tuple)
     )
 
 

@@ -100,7 +100,7 @@ def _ids_of(wanted: str | int, labels: tuple[str, ...]) -> list[int]:
         if wanted in labels:
             return [class_id for class_id, label in enumerate(labels) if label == wanted]
         if not wanted.isdecimal():
-            nearest = ", ".join(difflib.get_close_matches(wanted, labels, n=5, cutoff=0))
+            nearest = ", ".join(difflib.get_close_matches(wanted.lower(), labels, n=3, cutoff=0))
             raise InvalidInputError(f"the model has no class {wanted!r}; its nearest labels are {nearest}")
         wanted = int(wanted)
     return [whole("a class id", wanted, 0, len(labels) - 1 if labels else math.inf)]

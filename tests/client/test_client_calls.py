@@ -182,7 +182,7 @@ def test_a_rotated_photo_is_upright_as_a_path_and_as_a_pil_image(client, data):
         assert [found.size_hw for found in client.detect_batch([path, image])] == [(1800, 1200)] * 2
 
 
-@pytest.mark.parametrize("name", ["yolo", "detector_preprocess", "a/b c"])
+@pytest.mark.parametrize("name", ["yolo", "detector_preprocess", "detector_encoded", "a/b c"])
 def test_a_wrong_name_lists_the_right_ones(url, name):
     with pytest.raises(ModelNotFoundError, match=r"it serves detector$"):
         Client(url, name=name).detect(THREE)

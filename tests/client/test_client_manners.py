@@ -14,6 +14,7 @@ import urllib3
 
 from boxcar import (
     AuthenticationError,
+    BoxcarError,
     Client,
     DeadlineExceededError,
     InvalidInputError,
@@ -161,6 +162,24 @@ def test_retries_back_off_and_end_at_the_deadline(gateway, tls):
     ):
         client.detect(FRAME)
     assert 2 <= inferences(gateway) <= 9
+
+
+def test_a_long_wait_gets_one_warning(gateway, tls, monkeypatch, caplog):
+    monkeypatch.setattr("boxcar._remote.retries.QUIET_S", 0)
+    gateway.faults = [(503, "")] * 3
+    with Client(gateway.url, ca_file=tls / "tls.crt") as client:
+        client.detect(FRAME)
+    assert caplog.text.count("trying again") == 1
+
+
+def test_a_wrong_scheme_or_path_is_explained(toy_server):
+    for url, cure in [
+        (toy_server.grpc_url.replace("grpc", "http"), "use grpc://"),
+        (toy_server.grpc_url.replace("grpc", "grpcs"), "use grpc://"),
+        (f"{toy_server.http_url}/v2", "only its scheme, host and port"),
+    ]:
+        with pytest.raises(BoxcarError, match=cure):
+            Client(url, connect_timeout_s=1).detect(FRAME)
 
 
 def test_shared_memory_is_given_up_behind_a_proxy_that_spreads_calls(gateway, tls):

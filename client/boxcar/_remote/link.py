@@ -74,6 +74,12 @@ def translate(kind: type[errors.BoxcarError], message: str, url: Url) -> errors.
         return errors.OverloadedError(f"{url} is overloaded; send less or add replicas ({message})")
     if "Stub process" in message:  # a model's process has died, and its server is about to be replaced
         return errors.UnavailableError(f"{url} is unavailable: {message}")
+    if "BadStatusLine" in message:
+        return kind(f"{url} speaks another protocol; if that is the gRPC port, use grpc://")
+    if "WRONG_VERSION_NUMBER" in message:
+        return kind(f"{url} does not speak TLS; use {url.scheme.removesuffix('s')}://")
+    if message == "Not Found":
+        return kind(f"{url} is not Triton's API; give only its scheme, host and port, and any proxy's prefix")
     if kind is errors.UnavailableError:
         return kind(f"{url} is unavailable; is a server running there, with that protocol? ({message})")
     if kind is errors.DeadlineExceededError:

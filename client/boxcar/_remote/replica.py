@@ -35,6 +35,8 @@ class Replica:
     def read_info(self, deadline: float) -> wire.ModelInfo:
         try:
             published = self._link.config_parameters(self._name, deadline)
+            if self._name.endswith(wire.ENCODED_SUFFIX):  # a detector's model for files publishes the same
+                self._link.config_parameters(self._name + wire.ENCODED_SUFFIX, deadline)
         except ModelNotFoundError as error:
             raise self._no_detector(deadline) from error
         except DeadlineExceededError as error:
@@ -103,7 +105,7 @@ class Replica:
         )
 
     def _no_detector(self, deadline: float) -> ModelNotFoundError:
-        cure = "pass the name that it was built with"
+        cure = "check the port, and pass the name that it was built with"
         with contextlib.suppress(BoxcarError):  # the index may be closed
             names = self._link.model_names(deadline)
             if detectors := [name for name in names if name + wire.ENCODED_SUFFIX in names]:

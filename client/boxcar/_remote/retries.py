@@ -1,6 +1,7 @@
 """Deadlines, fail-over and trying again."""
 
 import logging
+import math
 import random
 import threading
 import time
@@ -15,6 +16,7 @@ from boxcar._remote.replica import Replica
 from boxcar._remote.roster import Roster
 
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.02, 1.0
+QUIET_S = 3.0
 
 T = TypeVar("T")
 Work = Callable[[Replica, wire.ModelInfo, float], T]
@@ -29,6 +31,7 @@ class Retrier:
         self._timeout_s = timeout_s
         self._connect_timeout_s = min(connect_timeout_s, timeout_s)
         self._ever_connected = False
+        self._warned_at = -math.inf
         self.stopped = threading.Event()
         """Once set, a request that fails is not tried again."""
 
@@ -47,8 +50,17 @@ class Retrier:
                 wait_s = random.uniform(pause_s / 2, pause_s)
                 if 2 * wait_s > time_left_s(self._deadline(started)) or self.stopped.wait(wait_s):
                     raise
-                log.info("trying again: %s", error)
+                self._report(error, started)
                 pause_s = min(2 * pause_s, LONGEST_PAUSE_S)
+
+    def _report(self, error: Exception, started: float) -> None:
+        """A wait that a user would notice gets one warning, however many requests share it."""
+        now = time.monotonic()
+        if self._ever_connected and now - started > QUIET_S and now - self._warned_at > self._timeout_s:
+            self._warned_at = now
+            log.warning("trying again: %s", error)
+        else:
+            log.info("trying again: %s", error)
 
     def _deadline(self, started: float) -> float:
         """A mistyped URL should fail sooner than a server that is restarting."""
