@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import logging
+import os
 import signal
 import sys
 from typing import Annotated
@@ -15,7 +16,26 @@ VERBS = ("demo", "build", "serve", "detect", "eval", "verify", "doctor", "bench"
 
 
 def main() -> None:
-    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its own log repeats, at each try, what our error says
+    try:
+        _run()
+    except KeyboardInterrupt:  # while the verb's module loads
+        sys.exit(130)
+    except BoxcarError as error:
+        sys.exit(f"boxcar: {error}")
+    except OSError as error:
+        sys.exit(f"boxcar: {error.filename}: {error.strerror}" if error.filename else f"boxcar: {error}")
+    except ModuleNotFoundError as error:
+        sys.exit(f"boxcar: this command needs the server's packages: install boxcar-triton[server] ({error})")
+
+
+def _run() -> None:
+    app = typer.Typer(
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
     app.callback(invoke_without_command=True)(_root)
     for verb in [verb for verb in VERBS if verb in sys.argv[1:2]] or VERBS:
         app.command(verb)(importlib.import_module(f"boxcar_cli.{verb}").command)
@@ -23,14 +43,7 @@ def main() -> None:
         logging.getLogger(logger).addHandler(_Account())
         logging.getLogger(logger).setLevel(level)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up as Ctrl-C does
-    try:
-        app()
-    except BoxcarError as error:
-        sys.exit(f"boxcar: {error}")
-    except OSError as error:
-        sys.exit(f"boxcar: {error.filename}: {error.strerror}" if error.filename else f"boxcar: {error}")
-    except ModuleNotFoundError as error:
-        sys.exit(f"boxcar: this command needs {error.name}. Install boxcar-triton with its [server] extra.")
+    app()
 
 
 def _root(version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:

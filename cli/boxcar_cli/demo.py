@@ -21,7 +21,7 @@ SCORE = 0.85
 def command(
     sources: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[SOURCE...]", help=f"{detect.SOURCES_HELP} By default, a sample photo."),
+        typer.Argument(metavar="SOURCE", help=f"{detect.SOURCES_HELP} By default, a sample photo."),
     ] = None,
 ) -> None:
     """Serve DETR on Triton, find objects, and draw them into out/demo."""

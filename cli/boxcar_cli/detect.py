@@ -28,7 +28,7 @@ SOURCES_HELP = "Pictures, videos, folders, quoted globs, RTSP or HTTP URLs, webc
 
 
 def command(
-    sources: Annotated[list[str], typer.Argument(metavar="SOURCE...", help=SOURCES_HELP)],
+    sources: Annotated[list[str], typer.Argument(metavar="SOURCE", help=SOURCES_HELP)],
     model: ModelOption = None,
     url: UrlOption = None,
     name: NameOption = DEFAULT_NAME,

@@ -21,7 +21,7 @@ def command(
     ],
     sources: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[SOURCE]...", help="Pictures, videos or folders. Sample photos if none."),
+        typer.Argument(metavar="SOURCE", help="Pictures, videos or folders. Sample photos if none."),
     ] = None,
     url: Annotated[
         str | None,

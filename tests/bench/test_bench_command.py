@@ -55,7 +55,12 @@ def test_a_url_has_steps_with_its_metrics_and_never_an_engine(bench, toy_server,
     (point,) = plain["points"]
     assert (plain["costs"], point["server"], point["share_of_engine"]) == ([], None, None)
     assert "batch 2" in (tmp_path / "plot.svg").read_text()
-    (run,) = bench(url=toy_server.grpc_url, batch="2", metrics=toy_server.metrics_url, encoded=True)
+    (run,) = bench(
+        url=toy_server.grpc_url,
+        batch="2",
+        metrics=toy_server.metrics_url.removesuffix("metrics"),
+        encoded=True,
+    )
     assert run["points"][0]["server"]["steps"]["backbone"]["mean_batch"] == 2
 
 

@@ -6,6 +6,7 @@ import urllib.request
 from collections import Counter
 from dataclasses import dataclass
 from typing import get_args
+from urllib.parse import urlsplit
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -38,6 +39,8 @@ class ServerTimes:
 
 def read_counters(metrics_url: str, *, after_load: bool = False) -> Counters:
     time.sleep(_PUBLISHED_S * after_load)
+    if not urlsplit(metrics_url).path.strip("/"):
+        metrics_url = metrics_url.rstrip("/") + "/metrics"
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     try:
         with direct.open(metrics_url, timeout=10) as response:

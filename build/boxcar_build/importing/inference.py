@@ -30,7 +30,7 @@ def infer_spec(
         "head": spec.head.model_dump(mode="json", exclude=set(settled["head"]), exclude_none=True),
     }
     if assumed["input"]:
-        notes.append(Note("assumed", f"{as_yaml(assumed['input'])} (each is also a flag)"))
+        notes.append(Note("assumed", f"{as_yaml(assumed['input'])} (each is a flag of boxcar build)"))
     if assumed["head"]:
         notes.append(
             Note("assumed", f"{as_yaml(assumed['head'])}, from a test frame (`head` in boxcar.yaml)")

@@ -18,7 +18,7 @@ from boxcar_server.spec import BACKBONE, EIGHT_BIT, Precision
 
 _UNSEEN = (
     "the server's steps cannot be called, as for a fused detector, so only its answers were compared. "
-    "To see each stage, verify its repository where it runs: boxcar verify DIR"
+    "To see each stage, verify its repository where it runs, without --url: boxcar verify DIR"
 )
 
 
