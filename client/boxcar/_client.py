@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, get_args
 from boxcar._detections import Detections
 from boxcar._dispatch import CLOSED, Dispatcher
 from boxcar._errors import BoxcarError, InvalidInputError
-from boxcar._extras import installed
+from boxcar._extras import INSTALLED
 from boxcar._frames import FrameLike, gather
 from boxcar._options import MOST_IN_FLIGHT, Options, settled, whole
 from boxcar._remote.address import KEY_VARIABLE, Access, parse_urls, read_certificates
@@ -64,7 +64,7 @@ class Client:
         self._timeout_s = timeout_s
         self._roster = roster = Roster(parse_urls(url), open_replica, linger_s=timeout_s)
         self._retrier = Retrier(roster, timeout_s=timeout_s, connect_timeout_s=connect_timeout_s)
-        shrink = shrink and installed("cv2")
+        shrink = shrink and "cv2" in INSTALLED
         self._dispatcher = Dispatcher(roster, self._retrier, shrink=shrink, max_in_flight=max_in_flight)
         self._calls = ThreadPoolExecutor(max_in_flight, "boxcar-call")
         self._room = threading.Semaphore(max_in_flight)

@@ -4,12 +4,14 @@ import contextlib
 import functools
 import itertools
 import socket
+import sys
 import threading
 import time
 import traceback
 from http.client import parse_headers
 from http.server import SimpleHTTPRequestHandler
 from socketserver import StreamRequestHandler
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -153,3 +155,9 @@ def test_a_relay_without_its_camera_is_waited_for_but_not_a_wrong_password(statu
 def test_what_can_never_come_up_is_an_error(source):
     with pytest.raises(InvalidInputError, match="cannot be opened"):
         list(stream_of(source))
+
+
+def test_a_video_opens_while_another_thread_is_importing_opencv(tmp_path, monkeypatch):
+    video = numbered_video(tmp_path / "door.mp4", 3)
+    monkeypatch.setitem(sys.modules, "cv2", ModuleType("cv2"))  # as its loader leaves it for a moment
+    assert len(list(stream_of(video))) == 3
