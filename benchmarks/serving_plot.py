@@ -16,17 +16,19 @@ _OURS, _PEER = "tab:blue", "silver"
 
 
 def plot(rows: Sequence[Row], facts: Mapping[str, Any], path: Path) -> None:
-    """A column for each model: throughput beside each peer's, and below it the cost of a frame by batch."""
+    """A column for each model: throughput beside each peer's, and below it any sweep's cost of a frame."""
     sweeps = {name.removeprefix(_SWEEP): costs for name, costs in facts.items() if name.startswith(_SWEEP)}
     models = list(dict.fromkeys([*(row.model for row in rows), *sweeps]))
     if not models:
         return
-    figure = Figure(figsize=(6.5 * len(models), 8), layout="constrained")
+    panels = 2 if sweeps else 1
+    figure = Figure(figsize=(6.5 * len(models), 4 * panels), layout="constrained")
     figure.suptitle(f"{facts['machine']}; {facts['photos']}")
-    for model, (top, bottom) in zip(models, figure.subplots(2, len(models), squeeze=False).T, strict=True):
-        top.set_title(Path(model).stem)
-        _throughput(top, [row for row in rows if row.model == model and row.unit == "frames/s"])
-        _cost(bottom, sweeps.get(model, []))
+    for model, column in zip(models, figure.subplots(panels, len(models), squeeze=False).T, strict=True):
+        column[0].set_title(Path(model).stem)
+        _throughput(column[0], [row for row in rows if row.model == model and row.unit == "frames/s"])
+        if sweeps:
+            _cost(column[1], sweeps.get(model, []))
     path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, dpi=110)
 

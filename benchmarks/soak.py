@@ -4,6 +4,7 @@
 
 Each client is a process with its own photos, frame size and thresholds. Frames are small, about 300
 pixels wide, so that the network and not gRPC sets the pace. Exits non-zero on any fault.
+GPU memory is the whole card's, so nothing else may use it meanwhile.
 """
 
 import argparse
