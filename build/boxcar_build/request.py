@@ -9,7 +9,7 @@ from typing import Any
 from boxcar import InvalidInputError
 from boxcar_build.repository import built_spec, network_folder
 from boxcar_server.spec import PREPROCESSING, Spec
-from boxcar_server.spec_file import PATH_KEYS, layered, parse_spec, read_spec
+from boxcar_server.spec_file import layered, parse_spec, read_spec
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,9 @@ class Request:
 
 def read_request(model: Any, spec_keys: Mapping[str, Any]) -> Request:
     keys = {key: os.fspath(value) if isinstance(value, Path) else value for key, value in spec_keys.items()}
-    keys |= {key: _anchored(keys[key]) for key in PATH_KEYS if isinstance(keys.get(key), str)}
+    keys |= {key: _anchored(keys[key]) for key in ("source", "weights") if isinstance(keys.get(key), str)}
+    if keys.get("calibrate") and isinstance(keys["calibrate"], str):  # always a path, but it may be a glob
+        keys["calibrate"] = _whole_path(keys["calibrate"])
     if not isinstance(model, str | os.PathLike):
         return Request(parse_spec(keys), module=model)
     path = Path(model).expanduser()
@@ -33,9 +35,13 @@ def read_request(model: Any, spec_keys: Mapping[str, Any]) -> Request:
 
 
 def _anchored(name: str) -> str:
-    """A file's whole path, as the stored spec is read from another folder. Other names stay as they are."""
-    path = Path(name).expanduser()
-    return os.path.abspath(path) if name and path.exists() else name  # noqa: PTH100 (keeps links)
+    """What is no file, such as the name of published weights, stays as it is."""
+    return _whole_path(name) if name and Path(name).expanduser().exists() else name
+
+
+def _whole_path(name: str) -> str:
+    """The stored spec is read from another folder."""
+    return os.path.abspath(Path(name).expanduser())  # noqa: PTH100 (keeps links)
 
 
 def _from_spec_file(path: Path, keys: Mapping[str, Any]) -> Request:

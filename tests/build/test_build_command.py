@@ -103,11 +103,12 @@ def test_keys_merge_deeply_over_those_of_a_spec_file(toy_model, tmp_path):
     assert (limits.max_batch, limits.max_detections) == (4, 5)
 
 
-def test_weights_are_recorded_by_their_whole_path(tmp_path, monkeypatch):
+def test_weights_and_pictures_are_recorded_by_their_whole_path(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "mine.pth").touch()
     for given, recorded in (("mine.pth", str(tmp_path / "mine.pth")), ("COCO_V1", "COCO_V1")):
         assert read_request("torchvision:any", {"weights": given}).asked.weights == recorded
+    assert read_request("m.onnx", {"calibrate": "a/*.jpg"}).asked.calibrate == f"{tmp_path}/a/*.jpg"
 
 
 def test_a_typo_in_a_spec_names_the_key_and_the_line(toy_model, tmp_path):
