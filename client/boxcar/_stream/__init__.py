@@ -12,7 +12,7 @@ from boxcar._detections import Detections
 from boxcar._options import MOST_IN_FLIGHT, whole
 from boxcar._stream.queues import Frame
 from boxcar._stream.results import Result, SourceStats
-from boxcar._stream.sources import Sources, find_sources
+from boxcar._stream.sources import MAY_BE_LIVE, Sources, find_sources
 from boxcar._stream.workers import Detect, Workers
 
 __all__ = ["Result", "SourceStats", "Sources", "Stream"]
@@ -41,7 +41,7 @@ class Stream:
         batch_size = whole("batch_size", batch_size, 1, math.inf)
         found = find_sources(sources)
         if max_in_flight is None:  # cameras' frames leave as they come, in small batches
-            cameras = sum(source.kind in ("url", "webcam", "frames") for source in found)
+            cameras = sum(source.kind in MAY_BE_LIVE for source in found)
             max_in_flight = min(16, max(4, cameras // 3))
         max_in_flight = whole("max_in_flight", max_in_flight, 1, MOST_IN_FLIGHT)
         self.stats = stats = {

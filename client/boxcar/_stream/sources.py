@@ -18,6 +18,7 @@ from boxcar._pictures import Picture
 One: TypeAlias = str | os.PathLike[str] | int | Iterable[Picture]
 Sources: TypeAlias = One | Iterable["One | Source"] | Mapping[str, One]
 Kind = Literal["picture", "video", "url", "webcam", "frames", "broken"]
+MAY_BE_LIVE = ("url", "webcam", "frames")
 
 PICTURE_SUFFIXES = {".bmp", ".gif", ".jfif", ".jpe", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 UNREADABLE_SUFFIXES = {".avif", ".heic", ".heif"}

@@ -14,7 +14,7 @@ from boxcar._pictures import Picture
 from boxcar._stream.queues import Found, Frame, Queues, Stopped
 from boxcar._stream.reader import Reader, log, pauses_s
 from boxcar._stream.results import SourceStats
-from boxcar._stream.sources import Source
+from boxcar._stream.sources import MAY_BE_LIVE, Source
 
 Detect = Callable[[list[Picture]], list[Detections]]
 
@@ -136,7 +136,7 @@ def _lanes(sources: list[Source]) -> list[deque[Source]]:
     """A thread's work each. Pictures keep their order in one lane, and video files share several."""
     pictures = deque(source for source in sources if source.kind in ("picture", "broken"))
     videos = deque(source for source in sources if source.kind == "video")
-    others = [deque([source]) for source in sources if source.kind in ("url", "webcam", "frames")]
+    others = [deque([source]) for source in sources if source.kind in MAY_BE_LIVE]
     return [pictures, *[videos] * min(len(videos), OPEN_VIDEOS), *others]
 
 
