@@ -11,7 +11,6 @@ from rich.console import Console
 
 from boxcar import BoxcarError, InvalidInputError
 from boxcar._remote.replica import Transport
-from boxcar._stream.sources import find_sources
 from boxcar._wire import DEFAULT_NAME
 from boxcar._writers.paths import STDOUT, Outputs, input_files
 from boxcar_cli._target import ModelOption, NameOption, UrlOption, check_one_target
@@ -72,8 +71,8 @@ def command(
     )
     keys = {"topology": topology, "limits": None if max_batch is None else {"max_batch": max_batch}}
     bench = Bench(grid, read_photos(sources or ()), {key: value for key, value in keys.items() if value})
-    found = find_sources(sources) if sources else ()
-    Outputs(input_files([*(sources or ()), model], found)).claim(json_file, picture=plot)
+    if json_file or plot:
+        Outputs(input_files(model, sources)).claim(json_file, picture=plot)
     if model is None:
         runs = iter([bench.server(cast(str, url), name, metrics)])
     elif precisions:
@@ -93,11 +92,12 @@ def _report(
         runs.append(run)
         console.print(*tables_of(run), sep="\n")
     console.print(*comparison_of(runs), sep="\n")
-    figures = json.dumps(as_json(runs, bench.grid, bench.photos), indent=2)
-    if json_file == STDOUT:
-        print(figures)
-    elif json_file:
-        json_file.write_text(figures + "\n")
+    if json_file:
+        figures = json.dumps(as_json(runs, bench.grid, bench.photos), indent=2)
+        if json_file == STDOUT:
+            print(figures)
+        else:
+            json_file.write_text(figures + "\n")
     if plot_file and (measured := [run for run in runs if run.points]):
         from boxcar_build.bench.plot import plot
 

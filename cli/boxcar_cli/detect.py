@@ -50,7 +50,7 @@ def command(
 ) -> None:
     """Find objects in pictures, videos and live cameras."""
     found = _usable(find_sources(sources))
-    outputs = Outputs(input_files([*sources, model], found))
+    outputs = Outputs(input_files(model, sources, found))
     outputs.claim(json, coco_json)
     if save:
         save.mkdir(parents=True, exist_ok=True)

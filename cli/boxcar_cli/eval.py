@@ -34,7 +34,8 @@ def command(
 ) -> None:
     """Measure box and mask AP on a COCO data set, through Triton."""
     dataset = Dataset(coco, images)
-    Outputs([coco, Path(model or ""), *dataset.paths.values()]).claim(json_file)
+    if json_file:
+        Outputs([coco, Path(model or ""), *dataset.paths.values()]).claim(json_file)
     console = Console(stderr=True)
     with (
         connect(model, url, name, timeout_s=SLOW_BATCH_S) as client,

@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-from boxcar._stream.sources import find_sources
 from boxcar._writers.paths import Outputs, input_files
 
 _PROBLEMS_SHOWN = 5
@@ -37,7 +36,7 @@ def command(
     from boxcar_build.verify.page import report_page
     from boxcar_build.verify.running import verify
 
-    Outputs(input_files([model, *(sources or ())], find_sources(sources) if sources else ())).claim(report)
+    Outputs(input_files(model, sources)).claim(report)
     found = verify(model, sources or (), url=url, name=name)
     print(f"reference  {found.reference}\nserved     {found.served}\nframes     {len(found.figures)}\n")
     for stage in found.stages:

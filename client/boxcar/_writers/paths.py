@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePath
 
 from boxcar._errors import InvalidInputError
-from boxcar._stream.sources import MEDIA_SUFFIXES, Source
+from boxcar._stream.sources import MEDIA_SUFFIXES, Source, find_sources
 
 STDOUT = Path("-")
 KEPT_SUFFIXES = (".jpeg", ".jpg", ".png", ".webp")
@@ -15,10 +15,11 @@ LONGEST_STEM_BYTES = 200
 _NOT_TEXT_SUFFIXES = MEDIA_SUFFIXES | {".onnx", ".yaml", ".yml"}
 
 
-def input_files(named: Iterable[str | None], found: Iterable[Source]) -> list[Path]:
-    """Those that a command was given by name, and those that its folders, globs and lists hold."""
-    files = [source.target for source in found if isinstance(source.target, Path)]
-    return [*map(Path, filter(None, named)), *files]
+def input_files(model: str | None, sources: Sequence[str] | None, found: Sequence[Source] = ()) -> list[Path]:
+    """Those given by name, and those that folders, globs and lists hold, which may be `found` already."""
+    found = found or (find_sources(sources) if sources else ())
+    named = [Path(name) for name in (model, *(sources or ())) if name]
+    return named + [source.target for source in found if isinstance(source.target, Path)]
 
 
 class Outputs:
