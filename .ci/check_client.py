@@ -16,6 +16,7 @@ import boxcar
 
 ROOT = Path(__file__).parents[1]
 SITE = Path(boxcar.__file__).parents[1]
+COMMAND = Path(sys.executable).with_name("boxcar")
 SLOW_IMPORTS = {"boxcar_build", "boxcar_server", "grpc", "pycocotools", "typer"}
 
 
@@ -35,8 +36,7 @@ def check_whole() -> None:
 
 
 def refusal(*arguments: str) -> str:
-    command = Path(sys.executable).with_name("boxcar")
-    done = subprocess.run([command, *arguments], capture_output=True, text=True)
+    done = subprocess.run([COMMAND, *arguments], capture_output=True, text=True)
     assert done.returncode == 1 and "Traceback" not in done.stderr, done.stderr
     return done.stderr
 
@@ -59,6 +59,7 @@ def check_against(url: str) -> None:
 
 check_light()
 check_whole()
+subprocess.run([COMMAND, "--help"], check=True, stdout=subprocess.DEVNULL)  # loads every verb
 assert "[server]" in refusal("demo")
 
 ports = [f"--{name}-port=0" for name in ("grpc", "http", "metrics")]
