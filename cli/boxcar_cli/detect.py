@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Annotated, TextIO
+from typing import Annotated
 
 import typer
 
@@ -17,7 +17,7 @@ from boxcar._detections import tally
 from boxcar._stream.sources import Source, find_sources
 from boxcar._wire import DEFAULT_NAME
 from boxcar._writers.annotated import annotated_files
-from boxcar._writers.paths import STDOUT, Outputs, input_files
+from boxcar._writers.paths import Outputs, input_files
 from boxcar._writers.records import Write, coco_results, image_ids_of, json_lines
 from boxcar_cli._dashboard import Dashboard, showing
 from boxcar_cli._target import ModelOption, NameOption, UrlOption, connect
@@ -70,9 +70,9 @@ def command(
         stack.enter_context(stream)
         writers = []
         if json:
-            writers.append(json_lines(_open(json, stack)))
+            writers.append(json_lines(json))
         if coco_json:
-            writers.append(coco_results(_open(coco_json, stack), client.info.labels, image_ids_of(pictures)))
+            writers.append(coco_results(coco_json, client.info.labels, image_ids_of(pictures)))
         if save:
             writers.append(annotated_files(outputs.annotated(found, save), stream.stats))
         _run(stream, writers or [contextlib.nullcontext(_print)], Dashboard(stream.stats, videos))
@@ -83,10 +83,6 @@ def _usable(sources: list[Source]) -> list[Source]:
     if all(source.kind == "broken" for source in sources):
         raise InvalidInputError("; ".join(f"{source.name}: {source.target}" for source in sources))
     return sources
-
-
-def _open(path: Path, stack: contextlib.ExitStack) -> TextIO:
-    return sys.stdout if path == STDOUT else stack.enter_context(path.open("w", encoding="utf-8"))
 
 
 def _print(result: Result) -> None:
@@ -108,8 +104,10 @@ def _run(stream: Stream, writers: Sequence[AbstractContextManager[Write]], dashb
 
 
 def _write_all(stream: Stream, writers: Sequence[AbstractContextManager[Write]]) -> None:
+    """No file is opened before the first result, so a run that reads nothing spares an earlier one's."""
     with contextlib.ExitStack() as stack:
-        writes = [stack.enter_context(writer) for writer in writers]
+        writes: list[Write] = []
         for result in stream:
+            writes = writes or [stack.enter_context(writer) for writer in writers]
             for write in writes:
                 write(result)

@@ -103,6 +103,18 @@ def test_bad_files_are_reported_and_namesakes_are_all_saved(detect, tmp_path):
     assert [len(read_video(tmp_path / "out" / name)) for name in saved[::2]] == [11, 10]
 
 
+def test_a_run_that_reads_no_frame_spares_earlier_results(detect, tmp_path):
+    save(tmp_path / "good.png", toy_frame((1, 2, 1, 1.0)))
+    (tmp_path / "empty.jpg").touch()
+    files = [tmp_path / "found.jsonl", tmp_path / "coco.json"]
+    flags = ["--json", files[0], "--coco-json", files[1]]
+    detect("good.png", *flags)
+    earlier = [file.read_text() for file in files]
+    assert all("score" in text for text in earlier)
+    detect("empty.jpg", *flags, status=1)
+    assert [file.read_text() for file in files] == earlier
+
+
 def test_a_flag_taken_for_a_switch_costs_no_photo(detect, tmp_path):
     first, second = (save(tmp_path / name, video_frame(9)) for name in ("a.JPG", "b.JPG"))
     assert "a.JPG would be overwritten" in detect("--json", "a.JPG", "b.JPG", status=1)[1]

@@ -2,8 +2,9 @@
 
 import contextlib
 import json
+import sys
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any, TextIO
 
 import numpy as np
@@ -11,21 +12,23 @@ from numpy.typing import NDArray
 
 from boxcar._categories import coco_category_ids
 from boxcar._stream import Result
+from boxcar._writers.paths import STDOUT
 
 Write = Callable[[Result], None]
 
 
 @contextlib.contextmanager
-def json_lines(file: TextIO) -> Iterator[Write]:
+def json_lines(path: Path) -> Iterator[Write]:
     def write(result: Result) -> None:
         file.write(json.dumps(_frame_record(result), separators=(",", ":")) + "\n")
         file.flush()  # for whoever follows the file while a camera runs
 
-    yield write
+    with _open(path) as file:
+        yield write
 
 
 @contextlib.contextmanager
-def coco_results(file: TextIO, labels: Sequence[str], image_ids: dict[str, int | str]) -> Iterator[Write]:
+def coco_results(path: Path, labels: Sequence[str], image_ids: dict[str, int | str]) -> Iterator[Write]:
     """One JSON array, written as results come. `image_ids` has the pictures; the rest are videos."""
     category_ids = coco_category_ids(labels)
     separator = "\n"
@@ -37,11 +40,12 @@ def coco_results(file: TextIO, labels: Sequence[str], image_ids: dict[str, int |
             file.write(separator + json.dumps({"image_id": image_id, **_coco_record(found, category_ids)}))
             separator = ",\n"
 
-    file.write("[")
-    try:
-        yield write
-    finally:
-        file.write("\n]\n")
+    with _open(path) as file:
+        file.write("[")
+        try:
+            yield write
+        finally:
+            file.write("\n]\n")
 
 
 def image_ids_of(pictures: Sequence[str]) -> dict[str, int | str]:
@@ -50,6 +54,10 @@ def image_ids_of(pictures: Sequence[str]) -> dict[str, int | str]:
     numbers = [int(stem) for stem in stems if stem.isdecimal()]
     ids: Sequence[int | str] = numbers if len(set(numbers)) == len(pictures) else pictures
     return dict(zip(pictures, ids, strict=True))
+
+
+def _open(path: Path) -> contextlib.AbstractContextManager[TextIO]:
+    return contextlib.nullcontext(sys.stdout) if path == STDOUT else path.open("w", encoding="utf-8")
 
 
 def _frame_record(result: Result) -> dict[str, Any]:
