@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -87,6 +88,11 @@ def built_spec(folder: Path) -> Spec | None:
     copies = sorted(folder.parent.glob(f"*/{VERSION}/{SPEC_FILE}"))
     copy = next((file for file in copies if owner_of(file.parents[1]) == folder.name), folder / SPEC_FILE)
     return read_spec(copy)
+
+
+def build_command(source: str | os.PathLike[str], repository: str | os.PathLike[str]) -> str:
+    """For the user to paste into a shell."""
+    return shlex.join(["boxcar", "build", os.fspath(source), "--out", os.fspath(repository)])
 
 
 def edited_keys(written: Spec, built: Spec) -> list[str]:

@@ -1,4 +1,5 @@
 import re
+import shlex
 import shutil
 from types import SimpleNamespace
 
@@ -162,6 +163,15 @@ def test_a_built_repository_is_sound_until_it_is_edited(toy_model, tmp_path, key
     for config in tmp_path.glob("*/config.pbtxt"):
         edit(config, "max_batch_size: 8", "max_batch_size: 16")
     assert re.search("max_batch_size is 16, but limits.max_batch .* is 8", said(tmp_path))
+
+
+def test_the_rebuild_command_can_be_pasted_whatever_the_folder_is_called(toy_model, tmp_path):
+    out = tmp_path / "Ann's $models; v2"
+    build(toy_model, out, topology="fused", device="cpu")
+    spec = out / "detector" / "boxcar.yaml"
+    edit(spec, "score_threshold: 0.25", "score_threshold: 0.5")
+    command = re.search("run: (.*)", said(out, "warning"))[1]
+    assert shlex.split(command) == ["boxcar", "build", str(spec), "--out", str(out)]
 
 
 def test_a_docker_default_of_shared_memory_is_warned_of(monkeypatch):

@@ -10,7 +10,7 @@ from boxcar_build.doctor.models import Model
 from boxcar_build.doctor.network_files import read_onnx
 from boxcar_build.doctor.networks import check_batch
 from boxcar_build.plans import plan_obstacle
-from boxcar_build.repository import edited_keys, network_folder, owner_of
+from boxcar_build.repository import build_command, edited_keys, network_folder, owner_of
 from boxcar_build.step_configs import THREAD_AN_INSTANCE, cuda_pool_bytes
 from boxcar_server.layout import SPEC_FILE
 from boxcar_server.spec import Spec
@@ -22,7 +22,7 @@ def check_built_model(model: Model) -> Iterator[Finding]:
     if owner is None:
         return
     spec_file = model.folder.parent / owner / SPEC_FILE
-    rebuild = f"run: boxcar build {spec_file} --out {model.folder.parent}"
+    rebuild = f"run: {build_command(spec_file, model.folder.parent)}"
     try:
         spec = read_spec(spec_file)
         yield from _against_spec(model, spec, rebuild)

@@ -15,6 +15,7 @@ from boxcar_build.cache import cache_dir
 from boxcar_build.plans import refresh_plans
 from boxcar_build.repository import (
     CONFIG_FILE,
+    build_command,
     detectors_in,
     edited_keys,
     model_folders,
@@ -101,9 +102,7 @@ def _repository_of(source: str | os.PathLike[str], scratch: Path) -> Path:
         folder = scratch / "built"
         build(source, folder)
     elif not any(versions_of(model) or (model / CONFIG_FILE).exists() for model in model_folders(folder)):
-        raise InvalidInputError(
-            f"{source} holds no models. Write some with: boxcar build MODEL --out {source}"
-        )
+        raise InvalidInputError(f"{source} holds no models. Write some with: {build_command('MODEL', folder)}")
     return folder
 
 
@@ -125,7 +124,7 @@ def _warn_of_edits(repository: Path, specs: Sequence[Spec]) -> None:
             log.warning("%s", error)
         else:
             if edited:
-                cure = shlex.join(["boxcar", "build", str(file), "--out", str(repository)])
+                cure = build_command(file, repository)
                 log.warning("%s has changed in %s. To serve that, run: %s", file, ", ".join(edited), cure)
 
 
