@@ -3,7 +3,6 @@
 import dataclasses
 import importlib.metadata
 import inspect
-import io
 import json
 import re
 import typing
@@ -168,14 +167,14 @@ def test_result_files(toy_server, toy_model, tmp_path):
     with boxcar.Client(toy_server.grpc_url) as client:
         (result,) = client.stream([numbered_frame(1)])
     posed = dataclasses.replace(result.detections, keypoints=np.ones((len(result.detections), 2, 3), "f4"))
-    lines, coco = io.StringIO(), io.StringIO()
+    lines, coco = tmp_path / "found.jsonl", tmp_path / "coco.json"
     for writer in (json_lines(lines), coco_results(coco, ["red"], {result.source: 1})):
         with writer as write:
             write(dataclasses.replace(result, detections=posed))
     figures = tmp_path / "bench.json"
     load = {"batch": "1", "concurrency": "1", "seconds": 0.1, "processes": 1}
     bench.command(model=str(toy_model), precision="fp32", topology="fused", json_file=figures, **load)
-    files = {"detect --json ": lines.getvalue(), "detect --coco-json ": coco.getvalue()}
+    files = {"detect --json ": lines.read_text(), "detect --coco-json ": coco.read_text()}
     files["bench --json "] = figures.read_text()
     keys = [line for name, text in files.items() for line in json_keys(name, json.loads(text))]
     assert_pinned("results", keys + [f"eval --json .{field.name}" for field in dataclasses.fields(Accuracy)])
