@@ -159,6 +159,16 @@ def test_the_spec_that_a_build_writes_builds_the_same(case, tmp_path):
     assert imported(spec.source, **spec.model_dump()).spec == spec
 
 
+@pytest.mark.parametrize("case", CASES)
+def test_only_another_familys_head_key_is_warned_of(case, tmp_path):
+    spec = import_case(case, tmp_path).spec
+    keys = spec.model_dump()
+    keys["head"] |= {"strides": spec.head.strides or (), "clip_priors": bool(spec.head.clip_priors)}
+    warnings = said(imported(spec.source, **keys), "warning")
+    assert ("`head.strides` is ignored" in warnings) == (spec.family != "yolox")
+    assert ("`head.clip_priors` is ignored" in warnings) == (spec.family != "ssd")
+
+
 def test_the_family_in_the_guide_works(tmp_path, monkeypatch):
     exec(dict(blocks("docs/adding-a-family.md"))["python"], module := {})
     monkeypatch.setitem(FAMILIES, "scores-first", module["FAMILY"])

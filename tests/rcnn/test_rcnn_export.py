@@ -88,6 +88,12 @@ def test_given_keys_win(rcnn, labels):
 
 
 @oracle
+def test_a_head_key_is_warned_of(rcnn):
+    notes = import_module(rcnn.small_rcnn(), Spec(head={"background": 2}, **SMALL)).notes
+    assert any(note.kind == "warning" and "`head.background` is ignored" in note.text for note in notes)
+
+
+@oracle
 def test_module_is_left_as_it_was(rcnn):
     model = rcnn.small_rcnn().double().train()
     before = repr(model), {name: value.clone() for name, value in model.state_dict().items()}

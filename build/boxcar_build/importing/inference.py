@@ -5,6 +5,7 @@ from typing import Any
 
 from boxcar_build.imported import Note
 from boxcar_build.importing.labels import label_columns
+from boxcar_server.families import FAMILIES
 from boxcar_server.families.family import Family, Match
 from boxcar_server.spec import PREPROCESSING, Spec
 from boxcar_server.spec_file import layered, parse_spec
@@ -23,6 +24,7 @@ def infer_spec(
     if found.get("normalized_outputs") and "normalized_outputs" not in given:
         keys["normalized_outputs"] = bool(head.get("normalized"))
     spec = parse_spec(keys)
+    notes += _ignored_keys(given.get("head", {}), family)
 
     settled = layered({"input": {}, "head": {}}, found, given)
     assumed = {
@@ -36,6 +38,15 @@ def infer_spec(
             Note("assumed", f"{as_yaml(assumed['head'])}, from a test frame (`head` in boxcar.yaml)")
         )
     return spec
+
+
+def _ignored_keys(head: Mapping[str, Any], family: Family) -> list[Note]:
+    return [
+        Note("warning", f"`head.{key}` is ignored: it is for the family {other.name}, not {family.name}")
+        for other in FAMILIES.values()
+        for key in other.own_keys
+        if key in head and key not in family.own_keys
+    ]
 
 
 def as_yaml(keys: Mapping[str, Any]) -> str:

@@ -24,7 +24,10 @@ def describe(module: Any, asked: Spec) -> tuple[Spec, tuple[Note, ...]]:
         BACKBONE: backbone_network(canvas, pooled, rcnn.levels),
         **head_networks(heads, pooled[0].shape[1], rcnn.proposals, limits["max_detections"]),
     }
-    notes: list[Note] = []
+    notes = [
+        Note("warning", f"`head.{key}` is ignored: an R-CNN's heads are read from its module")
+        for key in asked.head.model_dump(exclude_none=True)
+    ]
     columns = networks[BOX_HEAD].outputs["class_logits"][-1]
     defaults = {"score_threshold": heads.score_thresh, "iou_threshold": heads.nms_thresh, "multi_label": True}
     found = {

@@ -102,7 +102,9 @@ def _repository_of(source: str | os.PathLike[str], scratch: Path) -> Path:
         folder = scratch / "built"
         build(source, folder)
     elif not any(versions_of(model) or (model / CONFIG_FILE).exists() for model in model_folders(folder)):
-        raise InvalidInputError(f"{source} holds no models. Write some with: {build_command('MODEL', folder)}")
+        raise InvalidInputError(
+            f"{source} holds no models. Write some with: {build_command('MODEL', folder)}"
+        )
     return folder
 
 

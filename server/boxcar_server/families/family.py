@@ -55,6 +55,8 @@ class Family:
     """Makes views only. `read_head` then applies the keys of `head` that all families share."""
     input: Input = field(default_factory=Input)
     defaults: Defaults = field(default_factory=Defaults)
+    own_keys: tuple[str, ...] = ()
+    """Keys of the spec's `head` that are not for all families."""
 
     def __str__(self) -> str:
         return f"{self.name} ({self.models})"

@@ -67,4 +67,6 @@ def _priors(maps: tuple[PriorMap, ...], height: int, width: int, *, clip: bool) 
 
 
 INPUT = Input(resize="stretch", mean=(127.5, 127.5, 127.5), std=(127.5, 127.5, 127.5))
-FAMILY = Family("ssd", "SSD and its descendants", match, read, INPUT)
+FAMILY = Family(
+    "ssd", "SSD and its descendants", match, read, INPUT, own_keys=("priors", "clip_priors", "variances")
+)

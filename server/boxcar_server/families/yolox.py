@@ -49,4 +49,5 @@ def _cells(height: int, width: int, strides: tuple[int, ...]) -> Array:
     return np.concatenate(grids).astype(np.float32)
 
 
-FAMILY = Family("yolox", "YOLOX", match, read, Input(resize="corner", channels="bgr", std=(1, 1, 1)))
+INPUT = Input(resize="corner", channels="bgr", std=(1, 1, 1))
+FAMILY = Family("yolox", "YOLOX", match, read, INPUT, own_keys=("strides",))
