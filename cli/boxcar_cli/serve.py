@@ -69,14 +69,17 @@ def command(
     )
     with contextlib.suppress(KeyboardInterrupt), serving as server:
         served = ", ".join(f"{spec.name} on the {spec.device.upper()}" for spec in server.detectors)
-        typer.echo(
-            f"Serving {served or source} at {host}{', behind an API key' * guarded}\n"
-            f"  gRPC     {server.grpc_url}\n  HTTP     {server.http_url}\n  metrics  {server.metrics_url}"
-        )
         try:
+            typer.echo(
+                f"Serving {served or source} at {host}{', behind an API key' * guarded}\n"
+                f"  gRPC     {server.grpc_url}\n"
+                f"  HTTP     {server.http_url}\n"
+                f"  metrics  {server.metrics_url}"
+            )
             server.wait()
         except KeyboardInterrupt:
-            with contextlib.suppress(KeyboardInterrupt):
+            with contextlib.suppress(OSError):  # a closed terminal must not cut the drain short
                 typer.echo("Finishing accepted requests. Press Ctrl-C again to stop at once.", err=True)
-                server.stop(drain_s=drain_seconds)
-            server.stop()
+            server.stop(drain_s=drain_seconds)
+        finally:
+            server.stop()  # or leaving the block would start another drain

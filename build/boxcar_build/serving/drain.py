@@ -4,20 +4,22 @@ import contextlib
 import http.client
 import re
 import time
+from collections.abc import Callable
 
 from boxcar_build.serving.endpoints import Endpoints
 from boxcar_build.serving.process import TritonProcess
 
+_POLL_S = 0.02
 _QUIET_S = 0.25
 _QUIET_CPU_S = 0.025
 _PENDING = re.compile(r"^nv_inference_pending_request_count\{.*\} (\S+)$", re.MULTILINE)
 _FINISHED = re.compile(r"^nv_inference_request_(?:success|failure)\{.*$", re.MULTILINE)
 
 
-def drain(process: TritonProcess, endpoints: Endpoints, timeout_s: float) -> None:
+def drain(process: TritonProcess, endpoints: Endpoints, allowed_s: Callable[[], float]) -> None:
     """On SIGTERM Triton refuses new HTTP connections, waits for the open ones, and then closes every
     model's queue at once, which fails a request that is between two steps of an ensemble. So hold one
-    connection open until the steps fall quiet, for at most half of the time.
+    connection open until the steps fall quiet, for at most half of the time, which may shrink meanwhile.
     """
     start = time.monotonic()
     held = _connection(endpoints, endpoints.http)
@@ -27,10 +29,11 @@ def drain(process: TritonProcess, endpoints: Endpoints, timeout_s: float) -> Non
             held.getresponse().read()
         finally:
             process.terminate()
-        while time.monotonic() < start + timeout_s / 2:
+        while time.monotonic() < start + allowed_s() / 2:
             if _is_quiet(process, endpoints):
                 break
-    process.wait(start + timeout_s - time.monotonic())
+    while not process.ending() and time.monotonic() < start + allowed_s():
+        time.sleep(_POLL_S)
 
 
 def _is_quiet(process: TritonProcess, endpoints: Endpoints) -> bool:

@@ -26,7 +26,8 @@ from boxcar_build.serving.access import plan_access
 from boxcar_build.serving.endpoints import reserve
 from boxcar_build.serving.flags import MIB, check_extra_flags, tuning_flags
 from boxcar_build.serving.process import finally_run
-from boxcar_build.serving.server import Launch, Server
+from boxcar_build.serving.server import Server
+from boxcar_build.serving.supervisor import Launch
 from boxcar_build.serving.triton import Triton, find_triton
 from boxcar_server.layout import SPEC_FILE
 from boxcar_server.spec import Spec

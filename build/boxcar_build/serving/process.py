@@ -110,12 +110,8 @@ class TritonProcess:
     def terminate(self) -> None:
         self._popen.terminate()
 
-    def wait(self, timeout_s: float) -> None:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._popen.wait(timeout_s)
-
     def kill(self) -> None:
-        """End whatever still runs and remove its shared memory. Harmless when repeated."""
+        """End whatever still runs and remove its shared memory."""
         models = self.model_processes()
         self._cleanup.close()
         self._popen.wait()
