@@ -9,8 +9,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from boxcar_build.engines import build_engine
-from boxcar_build.precision import with_precision
+from boxcar_build.engines.builder import build_engine
+from boxcar_build.engines.precision import with_precision
 from boxcar_server import tensorrt_api
 from boxcar_server.arrays import Array
 

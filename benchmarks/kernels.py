@@ -21,10 +21,10 @@ from in_engine_nms import KINDS, engine_with_nms
 from report import DATA, MODELS, Report, Row
 
 from boxcar import BoxcarError
-from boxcar._images import decode_image
+from boxcar.contract.images import decode_image
 from boxcar_build import build
-from boxcar_build.bench import local
-from boxcar_build.repository import network_folder
+from boxcar_build.repository.folders import network_folder
+from boxcar_cli.tools.bench import local
 from boxcar_server.arrays import Array
 from boxcar_server.detector import Detector
 from boxcar_server.ops.boxes import decode_boxes

@@ -24,7 +24,7 @@ from numpy.typing import NDArray
 from report import machine
 from tritonclient.utils import InferenceServerException
 
-from boxcar import _wire as wire
+from boxcar.contract import wire
 
 IN_FLIGHT = 32
 LOADS = (0.5, 2, 5)

@@ -18,8 +18,8 @@ import tritonclient.grpc as triton
 from google.protobuf import text_format
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
-from boxcar._geometry import Placement
-from boxcar_build.step_configs import declare, instance_count
+from boxcar.contract.geometry import Placement
+from boxcar_build.repository.step_configs import declare, instance_count
 from boxcar_server.arrays import Array
 from boxcar_server.layout import Tensor
 from boxcar_server.spec import BACKBONE, Spec

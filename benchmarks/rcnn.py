@@ -23,10 +23,10 @@ from safetensors.torch import load_file, save_file
 from torchvision.models.detection import FasterRCNN, MaskRCNN
 from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
 
-from boxcar import _wire as wire
+from boxcar.contract import wire
 from boxcar_build import build
-from boxcar_build.bench.local import median_ms
-from boxcar_build.repository import detectors_in, network_folder
+from boxcar_build.repository.folders import detectors_in, network_folder
+from boxcar_cli.tools.bench.local import median_ms
 from boxcar_server.arrays import Array
 from boxcar_server.detector import Detector
 from boxcar_server.spec import Spec

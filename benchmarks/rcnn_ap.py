@@ -21,8 +21,8 @@ from safetensors.torch import load_file
 from torchvision.models.detection import MaskRCNN
 
 from boxcar import Client
-from boxcar._evaluation import average_precisions
 from boxcar_build import build, serve
+from boxcar_cli.tools.evaluation.scoring import average_precisions
 from boxcar_server.arrays import Array
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))

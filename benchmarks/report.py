@@ -97,7 +97,7 @@ class Report:
 
 
 def machine() -> str:
-    from boxcar_build.hardware import gpus
+    from boxcar_build.engines.hardware import gpus
 
     return f"{gpus()[0].name if gpus() else 'no GPU'}, {len(os.sched_getaffinity(0))} cores"
 

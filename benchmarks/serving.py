@@ -22,8 +22,8 @@ import peers
 from report import DATA, MODELS, Report, Row
 from serving_rig import Measured, Rig, gpu_mib_by_process
 
-from boxcar_build.bench.counters import server_times, step_times
-from boxcar_build.bench.load import Load, Rate, boxcar_client
+from boxcar_cli.tools.bench.counters import server_times, step_times
+from boxcar_cli.tools.bench.load import Load, Rate, boxcar_client
 from boxcar_server.layout import batch_buckets
 
 BARE = "bare engine under a CUDA graph"

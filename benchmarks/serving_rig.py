@@ -17,14 +17,14 @@ import peers
 import psutil
 from PIL import Image
 
-from boxcar._images import decode_image
+from boxcar.contract.images import decode_image
 from boxcar_build import build, serve
-from boxcar_build.bench.counters import read_counters
-from boxcar_build.bench.load import Load, LoadGenerator
-from boxcar_build.bench.local import LocalDetector
-from boxcar_build.bench.photos import Photos
-from boxcar_build.repository import CONFIG_FILE, network_folder
+from boxcar_build.repository.folders import CONFIG_FILE, network_folder
 from boxcar_build.serving.server import Server
+from boxcar_cli.tools.bench.counters import read_counters
+from boxcar_cli.tools.bench.load import Load, LoadGenerator
+from boxcar_cli.tools.bench.local import LocalDetector
+from boxcar_cli.tools.bench.photos import Photos
 from boxcar_server.spec import Spec
 
 # The usual set-up's clients allocate megabytes for each frame, and should not page them in each time.

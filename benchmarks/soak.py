@@ -30,7 +30,7 @@ from PIL import Image
 from report import machine
 from tritonclient.utils import InferenceServerException
 
-from boxcar import _wire as wire
+from boxcar.contract import wire
 
 PHOTOS_A_CLIENT = 8
 MIB = 1 << 20

@@ -18,7 +18,7 @@ import tritonclient.grpc as triton
 from numpy.typing import NDArray
 from PIL import Image
 
-from boxcar import _wire as wire
+from boxcar.contract import wire
 
 SCORE_TOLERANCE = 0.03
 BOX_TOLERANCE_PX = 2

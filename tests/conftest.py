@@ -52,7 +52,7 @@ def hub():
     """For tests of the default model, whose weights are downloaded once."""
     from huggingface_hub import hf_hub_download
 
-    from boxcar_build.detr import DEFAULT_MODEL
+    from boxcar_build.importers.detr import DEFAULT_MODEL
 
     try:
         hf_hub_download(DEFAULT_MODEL, "model.safetensors")

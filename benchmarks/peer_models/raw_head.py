@@ -15,7 +15,7 @@ from boxcar_server.runtime.memory import copy_into, copy_to, pinned
 from boxcar_server.runtime.networks import load_network
 from boxcar_server.runtime.runners import capture
 from boxcar_server.spec import BACKBONE, Spec
-from boxcar_server.spec_file import read_spec
+from boxcar_server.spec.file import read_spec
 
 
 class TritonPythonModel:

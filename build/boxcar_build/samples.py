@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxcar import InvalidInputError
-from boxcar._pictures import pixels_of
-from boxcar._stream.sources import find_sources
+from boxcar.contract.pictures import pixels_of
+from boxcar.sources.finding import find_sources
 
 T = TypeVar("T")
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxcar import InvalidInputError
-from boxcar._stream.video import Video
+from boxcar.sources.video import Video
 
 _LONGEST_WALK = 3000
 """Frames. A video with more is not decoded from end to end, but at some of its key frames."""

@@ -10,13 +10,13 @@ import typer
 from rich.console import Console
 
 from boxcar import BoxcarError, InvalidInputError
-from boxcar._remote.replica import Transport
-from boxcar._wire import DEFAULT_NAME
-from boxcar._writers.paths import STDOUT, Outputs, input_files
+from boxcar.contract.wire import DEFAULT_NAME
+from boxcar.transport.replica import Transport
 from boxcar_cli._target import ModelOption, NameOption, UrlOption, check_one_target
+from boxcar_cli.tools.writers.paths import STDOUT, Outputs, input_files
 
 if TYPE_CHECKING:
-    from boxcar_build.bench.runs import Bench, Run
+    from boxcar_cli.tools.bench.runs import Bench, Run
 
 MOST_IN_FLIGHT, LONGEST_S = 1024, 3600
 PLOT_SUFFIXES = (".png", ".svg", ".pdf")
@@ -54,9 +54,9 @@ def command(
     ] = None,
 ) -> None:
     """Measure throughput, latency and time by stage, beside the bare engine."""
-    from boxcar_build.bench.photos import read_photos
-    from boxcar_build.bench.runs import Bench
-    from boxcar_build.bench.served import Grid
+    from boxcar_cli.tools.bench.photos import read_photos
+    from boxcar_cli.tools.bench.runs import Bench
+    from boxcar_cli.tools.bench.served import Grid
 
     _check_target(model, url, metrics, building=(precision, calibrate, topology, max_batch))
     _check_values(seconds, transport, plot)
@@ -85,7 +85,7 @@ def command(
 def _report(
     bench: "Bench", measuring: Iterator["Run"], json_file: Path | None, plot_file: Path | None
 ) -> None:
-    from boxcar_build.bench.tables import as_json, comparison_of, tables_of
+    from boxcar_cli.tools.bench.tables import as_json, comparison_of, tables_of
 
     console, runs = Console(stderr=json_file == STDOUT), []
     for run in measuring:
@@ -99,7 +99,7 @@ def _report(
         else:
             json_file.write_text(figures + "\n")
     if plot_file and (measured := [run for run in runs if run.points]):
-        from boxcar_build.bench.plot import plot
+        from boxcar_cli.tools.bench.plot import plot
 
         plot(measured, plot_file)
     if failures := [f"{run.label} failed: {run.error}" for run in runs if run.error]:

@@ -7,8 +7,8 @@ from typing import Annotated, Any, get_args
 import typer
 
 from boxcar import InvalidInputError
-from boxcar._geometry import Resize
-from boxcar._wire import DEFAULT_NAME
+from boxcar.contract.geometry import Resize
+from boxcar.contract.wire import DEFAULT_NAME
 
 _FILE = "What a model file cannot tell"
 

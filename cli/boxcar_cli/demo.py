@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from boxcar._detections import tally
+from boxcar.results.detections import tally
 from boxcar_cli import detect
 
 FOLDER = Path("out", "demo")
@@ -25,7 +25,7 @@ def command(
     ] = None,
 ) -> None:
     """Serve DETR on Triton, find objects, and draw them into out/demo."""
-    from boxcar_build.detr import DEFAULT_MODEL  # a plain install is the client alone
+    from boxcar_build.importers.detr import DEFAULT_MODEL  # a plain install is the client alone
     from boxcar_build.samples import stock_photo
 
     with tempfile.TemporaryDirectory() as scratch:

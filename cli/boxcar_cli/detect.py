@@ -13,14 +13,14 @@ from typing import Annotated
 import typer
 
 from boxcar import InvalidInputError, Result, Stream
-from boxcar._detections import tally
-from boxcar._stream.sources import Source, find_sources
-from boxcar._wire import DEFAULT_NAME
-from boxcar._writers.annotated import annotated_files
-from boxcar._writers.paths import Outputs, input_files
-from boxcar._writers.records import Write, coco_results, image_ids_of, json_lines
+from boxcar.contract.wire import DEFAULT_NAME
+from boxcar.results.detections import tally
+from boxcar.sources.finding import Source, find_sources
 from boxcar_cli._dashboard import Dashboard, showing
 from boxcar_cli._target import ModelOption, NameOption, UrlOption, connect
+from boxcar_cli.tools.writers.annotated import annotated_files
+from boxcar_cli.tools.writers.paths import Outputs, input_files
+from boxcar_cli.tools.writers.records import Write, coco_results, image_ids_of, json_lines
 
 SLOW_BATCH_S = 600
 """A large model on a CPU may take minutes over the batches that are queued."""

@@ -16,7 +16,7 @@ def command(
     ] = None,
 ) -> None:
     """Find what would stop Triton, on this machine and in a repository."""
-    from boxcar_build.doctor import check_machine, check_repository
+    from boxcar_cli.tools.doctor import check_machine, check_repository
 
     in_repository = [] if repository is None else check_repository(repository)
     findings = check_machine() + in_repository

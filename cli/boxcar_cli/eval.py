@@ -9,12 +9,12 @@ import typer
 from rich.console import Console
 from rich.progress import Progress
 
-from boxcar._dataset import Dataset
-from boxcar._evaluation import IOU, MAX_DETECTIONS, SCORE, evaluate
-from boxcar._wire import DEFAULT_NAME
-from boxcar._writers.paths import STDOUT, Outputs
+from boxcar.contract.wire import DEFAULT_NAME
 from boxcar_cli._target import ModelOption, NameOption, UrlOption, connect
 from boxcar_cli.detect import SLOW_BATCH_S
+from boxcar_cli.tools.evaluation.dataset import Dataset
+from boxcar_cli.tools.evaluation.scoring import IOU, MAX_DETECTIONS, SCORE, evaluate
+from boxcar_cli.tools.writers.paths import STDOUT, Outputs
 
 
 def command(

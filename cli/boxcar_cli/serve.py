@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from boxcar._remote.address import KEY_VARIABLE
+from boxcar.transport.address import KEY_VARIABLE
 
 
 def command(

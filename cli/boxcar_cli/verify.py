@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from boxcar._writers.paths import Outputs, input_files
+from boxcar_cli.tools.writers.paths import Outputs, input_files
 
 _PROBLEMS_SHOWN = 5
 _REPORT = Path("boxcar-verify.html")
@@ -33,8 +33,8 @@ def command(
     report: Annotated[Path, typer.Option(metavar="FILE", dir_okay=False, help="The HTML report.")] = _REPORT,
 ) -> None:
     """Compare a served detector with its model, and name the stage where they part."""
-    from boxcar_build.verify.page import report_page
-    from boxcar_build.verify.running import verify
+    from boxcar_cli.tools.verify.page import report_page
+    from boxcar_cli.tools.verify.running import verify
 
     Outputs(input_files(model, sources)).claim(report)
     found = verify(model, sources or (), url=url, name=name)

@@ -1,9 +1,8 @@
 """The Boxcar client: send frames to a detector on Triton and get boxes, masks and keypoints."""
 
-from boxcar._async_client import AsyncClient
-from boxcar._client import Client
-from boxcar._detections import Detections
-from boxcar._errors import (
+from boxcar.async_client import AsyncClient
+from boxcar.client import Client
+from boxcar.contract.errors import (
     AuthenticationError,
     BoxcarError,
     DeadlineExceededError,
@@ -13,8 +12,9 @@ from boxcar._errors import (
     ServerError,
     UnavailableError,
 )
-from boxcar._stream import Result, SourceStats, Stream
-from boxcar._wire import ModelInfo
+from boxcar.contract.wire import ModelInfo
+from boxcar.results.detections import Detections
+from boxcar.sources.stream import Result, SourceStats, Stream
 
 __all__ = [
     "AsyncClient",

@@ -4,7 +4,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from boxcar._cupy import cupy as cupy
+from boxcar.contract.cuda import cupy as cupy
 
 Array: TypeAlias = Any
 """A `numpy.ndarray` or a `cupy.ndarray`. CuPy ships no types, and may not be installed."""

@@ -7,7 +7,7 @@ runs, `NETWORK.onnx` and on a GPU `NETWORK.plan`. Its config names its role in `
 from dataclasses import dataclass
 from typing import Literal
 
-from boxcar import _wire as wire
+from boxcar.contract import wire
 from boxcar_server.families import blank_head
 from boxcar_server.ops.table import row_words
 from boxcar_server.spec import BACKBONE, MASK_HEAD, Output, Spec

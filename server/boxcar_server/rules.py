@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxcar import InvalidInputError
-from boxcar._fingerprint import FINGERPRINT, fingerprint
-from boxcar._wire import ModelInfo
+from boxcar.contract.fingerprint import FINGERPRINT, fingerprint
+from boxcar.contract.wire import ModelInfo
 from boxcar_server.ops.table import Flag, rules_row
 from boxcar_server.spec import Output
 

@@ -7,7 +7,7 @@ import yaml
 
 from boxcar import AuthenticationError, Client
 from boxcar_build import build
-from boxcar_server.spec_file import parse_spec
+from boxcar_server.spec.file import parse_spec
 from support.answers import numbered_frame
 from support.commands import boxcar, run_tool, running, tool, write_certificate
 from support.manifests import DEPLOY, Sandbox

@@ -15,15 +15,15 @@ from tritonclient.grpc.model_config_pb2 import DataType
 import boxcar
 import boxcar_build
 import boxcar_cli
-from boxcar import _wire
-from boxcar._evaluation import Accuracy
-from boxcar._fingerprint import FINGERPRINT, fingerprint
-from boxcar._options import Options
-from boxcar._remote.replica import Transport
-from boxcar._writers.records import coco_results, json_lines
-from boxcar_build.detr import DEFAULT_MODEL
+from boxcar.contract import wire as _wire
+from boxcar.contract.fingerprint import FINGERPRINT, fingerprint
+from boxcar.transport.options import Options
+from boxcar.transport.replica import Transport
+from boxcar_build.importers.detr import DEFAULT_MODEL
 from boxcar_build.serving.access import ADMIN_GROUPS
 from boxcar_cli import bench
+from boxcar_cli.tools.evaluation.scoring import Accuracy
+from boxcar_cli.tools.writers.records import coco_results, json_lines
 from boxcar_server.families import FAMILIES
 from boxcar_server.spec import Output, Spec
 from support import ROOT

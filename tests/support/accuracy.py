@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from boxcar import Client
-from boxcar._evaluation import Dataset, evaluate
 from boxcar_build import build, serve
+from boxcar_cli.tools.evaluation.scoring import Dataset, evaluate
 
 
 def expected_accuracy(model_file, data):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from boxcar_build.verify.reference import with_fields
+from boxcar_cli.tools.verify.reference import with_fields
 from boxcar_server.ops.table import FLAGS, GEOMETRY, Flag
 from boxcar_server.stages import common, single
 
@@ -76,7 +76,7 @@ class Switched:
 
 
 def plant(switch):
-    from boxcar_server.steps import intake  # only Triton can import it
+    from boxcar_server.steps import intake
 
     for module, name, *faults in (
         (common, "letterbox", swapped_channels, pad_off_by_one),

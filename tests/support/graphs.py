@@ -7,9 +7,9 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from boxcar_build.importing import import_model
+from boxcar_build.importers.models import import_model
 from boxcar_server.detector import Detector
-from boxcar_server.spec_file import parse_spec
+from boxcar_server.spec.file import parse_spec
 
 
 class Draft:

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from boxcar._geometry import Canvas
+from boxcar.contract.geometry import Canvas
 from boxcar_server.arrays import cupy
 from boxcar_server.ops.boxes import Candidates
 from boxcar_server.ops.head import Head

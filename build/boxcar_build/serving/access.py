@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from boxcar import InvalidInputError
-from boxcar._remote.address import KEY_HEADER
+from boxcar.transport.address import KEY_HEADER
 
 _CLOSED_HEADER = "boxcar-endpoint-closed"
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from boxcar import InvalidInputError
-from boxcar._wire import DEFAULT_NAME
+from boxcar.contract.wire import DEFAULT_NAME
 from boxcar_server.spec import Spec
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 
 from boxcar import InvalidInputError
-from boxcar_build.hardware import serving_gpus
-from boxcar_build.serving.triton import Triton
-from boxcar_build.step_configs import THREAD_AN_INSTANCE, cuda_pool_bytes
+from boxcar_build.engines.hardware import serving_gpus
+from boxcar_build.repository.step_configs import THREAD_AN_INSTANCE, cuda_pool_bytes
+from boxcar_build.tritonserver import Triton
 from boxcar_server.spec import Spec
 
 MIB = 1 << 20

@@ -9,11 +9,11 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from boxcar import BoxcarError, InvalidInputError
-from boxcar._remote.address import KEY_VARIABLE
-from boxcar_build.building import build
+from boxcar.transport.address import KEY_VARIABLE
 from boxcar_build.cache import cache_dir
-from boxcar_build.plans import refresh_plans
-from boxcar_build.repository import (
+from boxcar_build.repository.building import build
+from boxcar_build.repository.deriving import derive
+from boxcar_build.repository.folders import (
     CONFIG_FILE,
     build_command,
     detectors_in,
@@ -28,10 +28,10 @@ from boxcar_build.serving.flags import MIB, check_extra_flags, tuning_flags
 from boxcar_build.serving.process import finally_run
 from boxcar_build.serving.server import Server
 from boxcar_build.serving.supervisor import Launch
-from boxcar_build.serving.triton import Triton, find_triton
+from boxcar_build.tritonserver import Triton, find_triton
 from boxcar_server.layout import SPEC_FILE
 from boxcar_server.spec import Spec
-from boxcar_server.spec_file import read_spec
+from boxcar_server.spec.file import read_spec
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +72,7 @@ def serve(
         _check_backends(triton, specs)
         _warn_of_edits(source, specs)
         (scratch / "fresh").mkdir()
-        repository = _linked(refresh_plans(source, scratch / "fresh"), scratch / "models")
+        repository = _linked(derive(source, scratch / "fresh"), scratch / "models")
         alone = all(map(owner_of, model_folders(repository)))
         command = [
             str(triton.binary),

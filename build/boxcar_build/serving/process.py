@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from boxcar_build.serving.triton import STUB
+from boxcar_build.tritonserver import STUB
 
 SHM = Path("/dev/shm")
 _CLAIM = "claim"

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from boxcar._errors import InvalidInputError
+from boxcar.contract.errors import InvalidInputError
 from boxcar_server.arrays import Array
 from boxcar_server.families import (
     decoded,

@@ -6,7 +6,7 @@ from boxcar_server.arrays import Array
 from boxcar_server.families import decoded
 from boxcar_server.families.evidence import are_offsets, are_probabilities, boxes_and_scores
 from boxcar_server.families.family import Family, Match, Sample
-from boxcar_server.spec import Input
+from boxcar_server.spec.input import Input
 
 QUERIES = {"box_format": "cxcywh", "normalized": True, "suppress": False}
 IMAGENET = Input(resize="stretch", mean=(123.675, 116.28, 103.53), std=(58.395, 57.12, 57.375))

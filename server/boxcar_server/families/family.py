@@ -6,7 +6,10 @@ from typing import Any
 
 from boxcar_server.arrays import Array
 from boxcar_server.ops.head import Head
-from boxcar_server.spec import Defaults, HeadOptions, Input, Spec
+from boxcar_server.spec import Spec
+from boxcar_server.spec.defaults import Defaults
+from boxcar_server.spec.head import HeadOptions
+from boxcar_server.spec.input import Input
 
 
 @dataclass(frozen=True)

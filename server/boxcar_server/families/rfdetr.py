@@ -3,7 +3,7 @@
 from boxcar_server.families import decoded
 from boxcar_server.families.detr import IMAGENET, QUERIES, find_queries
 from boxcar_server.families.family import Family, Match, Sample
-from boxcar_server.spec import Defaults
+from boxcar_server.spec.defaults import Defaults
 
 
 def match(sample: Sample) -> Match | None:

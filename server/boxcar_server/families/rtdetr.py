@@ -9,7 +9,9 @@ from boxcar_server.families.evidence import are_probabilities
 from boxcar_server.families.family import Family, Match, Sample
 from boxcar_server.families.rows import find_rows
 from boxcar_server.ops.head import Head
-from boxcar_server.spec import Defaults, Input, Spec
+from boxcar_server.spec import Spec
+from boxcar_server.spec.defaults import Defaults
+from boxcar_server.spec.input import Input
 
 
 def match(sample: Sample) -> Match | None:

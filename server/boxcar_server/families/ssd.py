@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from boxcar._errors import InvalidInputError
+from boxcar.contract.errors import InvalidInputError
 from boxcar_server.arrays import Array
 from boxcar_server.families.evidence import (
     are_offsets,
@@ -16,7 +16,9 @@ from boxcar_server.families.evidence import (
 )
 from boxcar_server.families.family import Family, Match, Sample
 from boxcar_server.ops.head import Head
-from boxcar_server.spec import Input, PriorMap, Spec
+from boxcar_server.spec import Spec
+from boxcar_server.spec.head import PriorMap
+from boxcar_server.spec.input import Input
 
 VARIANCES = (0.1, 0.2)
 NEEDS_PRIORS = (

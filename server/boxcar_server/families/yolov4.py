@@ -3,7 +3,7 @@
 from boxcar_server.families import decoded
 from boxcar_server.families.evidence import are_scores, box_layout, boxes_and_scores
 from boxcar_server.families.family import Family, Match, Sample
-from boxcar_server.spec import Input
+from boxcar_server.spec.input import Input
 
 
 def match(sample: Sample) -> Match | None:

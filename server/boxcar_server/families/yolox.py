@@ -6,13 +6,14 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from boxcar._errors import InvalidInputError
+from boxcar.contract.errors import InvalidInputError
 from boxcar_server.arrays import Array
 from boxcar_server.families.evidence import grid_strides
 from boxcar_server.families.family import Family, Match, Sample
 from boxcar_server.families.rows import find_rows_with_objectness
 from boxcar_server.ops.head import Head
-from boxcar_server.spec import Input, Spec
+from boxcar_server.spec import Spec
+from boxcar_server.spec.input import Input
 
 
 def match(sample: Sample) -> Match | None:

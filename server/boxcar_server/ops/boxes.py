@@ -9,7 +9,7 @@ from boxcar_server.ops import cuda
 from boxcar_server.ops.head import Head
 from boxcar_server.ops.keys import Keys, split_keys
 from boxcar_server.ops.table import frames_of
-from boxcar_server.spec import BoxFormat
+from boxcar_server.spec.head import BoxFormat
 
 _THREADS, _MOST_BLOCKS = 256, 32
 

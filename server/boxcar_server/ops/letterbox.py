@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from boxcar_server.arrays import Array, cupy, on_host
 from boxcar_server.ops import cuda
 from boxcar_server.ops.table import Flag, frames_of
-from boxcar_server.spec import Input
+from boxcar_server.spec.input import Input
 
 _THREADS, _ROWS = 128, 8
 

@@ -10,7 +10,7 @@ from boxcar_server.ops import cuda
 from boxcar_server.ops.head import Head
 from boxcar_server.ops.keys import Keys, make_keys
 from boxcar_server.ops.table import Flag, frames_of, wanted_classes
-from boxcar_server.spec import Activation
+from boxcar_server.spec.head import Activation
 
 _THREADS = 128
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from boxcar._geometry import Canvas
+from boxcar.contract.geometry import Canvas
 
 FIELDS = np.dtype(
     [

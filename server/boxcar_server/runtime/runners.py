@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from boxcar import _wire as wire
+from boxcar.contract import wire
 from boxcar_server.arrays import Array, cupy
 from boxcar_server.layout import Step, batch_buckets
 from boxcar_server.ops.download import download

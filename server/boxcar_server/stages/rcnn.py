@@ -16,7 +16,8 @@ from boxcar_server.ops.nms import nms
 from boxcar_server.ops.roi_align import roi_align
 from boxcar_server.ops.table import rules_row
 from boxcar_server.ops.top_k import top_k
-from boxcar_server.spec import BOX_HEAD, MASK_HEAD, PyramidLevel, Rcnn, Spec
+from boxcar_server.spec import BOX_HEAD, MASK_HEAD, Spec
+from boxcar_server.spec.rcnn import PyramidLevel, Rcnn
 from boxcar_server.stages.common import constant, detection_stages, network_stage
 from boxcar_server.stages.stage import FOUND, MASKS, TABLE, Stage, Tensors
 

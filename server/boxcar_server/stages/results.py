@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from boxcar import _wire as wire
+from boxcar.contract import wire
 from boxcar_server.arrays import Array
 from boxcar_server.layout import FLOAT_CLASSES
 from boxcar_server.ops.table import Flag

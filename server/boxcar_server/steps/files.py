@@ -10,9 +10,9 @@ from typing import NamedTuple
 from PIL import Image
 
 from boxcar import InvalidInputError
-from boxcar._images import open_image, upright_rgb
+from boxcar.contract.images import open_image, upright_rgb
 from boxcar_server.arrays import Array
-from boxcar_server.spec import Limits
+from boxcar_server.spec.serving import Limits
 from boxcar_server.steps.jpeg import JPEG_FORMATS, JpegDecoder
 
 _BASE64 = re.compile(rb"(data:[^,]{0,100},)?(?=[A-Za-z0-9+/_-]{24})")

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from boxcar import InvalidInputError
-from boxcar import _wire as wire
-from boxcar._geometry import Canvas
-from boxcar._images import check_pixels
+from boxcar.contract import wire
+from boxcar.contract.geometry import Canvas
+from boxcar.contract.images import check_pixels
 from boxcar_server.arrays import Array, cupy, on_host
 from boxcar_server.layout import drop_in_input, model_info
 from boxcar_server.ops.table import table_for

@@ -7,8 +7,8 @@ from typing import Any
 
 from PIL import Image
 
-from boxcar._cupy import load_wheel_library
-from boxcar._images import turned_upright
+from boxcar.contract.cuda import load_wheel_library
+from boxcar.contract.images import turned_upright
 from boxcar_server.arrays import Array, cupy
 
 JPEG_FORMATS = ("JPEG", "MPO")

@@ -1,0 +1,1 @@
+"""From a graph to a TensorRT plan: precision, quantising, building and caching."""

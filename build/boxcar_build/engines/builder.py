@@ -1,0 +1,134 @@
+"""Building TensorRT engines. Run as a module with FOLDER and NETWORK, it builds one for `plans`."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from boxcar import BoxcarError
+from boxcar_build import cache
+from boxcar_build.engines import hardware
+from boxcar_build.engines.precision import with_precision
+from boxcar_build.engines.quantizing.checking import check_engine
+from boxcar_server import tensorrt_api
+from boxcar_server.layout import SPEC_FILE
+from boxcar_server.runtime.engine import compile_kernels, engine_batches
+from boxcar_server.spec import BACKBONE, EIGHT_BIT, Precision, Spec
+from boxcar_server.spec.file import read_spec
+
+_NEEDS = {
+    "int8": ". TensorRT-RTX 1.4 has no INT8 convolution: use TensorRT 10 or 11, or build the float model",
+    "fp8": ". FP8 needs a GPU of compute capability 8.9 or more: on others, build the float model",
+}
+
+
+def build_engine(
+    graph: onnx.ModelProto, *, precision: Precision, batches: Sequence[tuple[int, int]] = ()
+) -> bytes:
+    """A plan for the first visible GPU, from an FP32 graph. Unless it is fp32, it takes and gives FP16.
+
+    A varying first axis gets a profile for each least and most in `batches`, tuned for the most.
+    """
+    trt = tensorrt_api.tensorrt()
+    builder = trt.Builder(tensorrt_api.logger())
+    network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+    parser = trt.OnnxParser(network, tensorrt_api.logger())
+    serialized = with_precision(graph, precision).SerializeToString()
+    if not parser.parse(serialized):
+        raise BoxcarError(f"TensorRT {trt.__version__} cannot read the graph: {parser.get_error(0)}")
+    config = builder.create_builder_config()
+    if precision == "fp32":
+        config.clear_flag(trt.BuilderFlag.TF32)
+    for least, most in batches:
+        _add_batch_profile(builder, network, config, least, most)
+    if tensorrt_api.is_rtx():
+        plan = _build_with_rtx(builder, network, config, precision)
+    else:
+        plan = _build_with_timing_cache(builder, network, config)
+    if plan is None:
+        raise BoxcarError(
+            f"TensorRT {trt.__version__} could not build the graph in {precision}, for the reason above"
+            + _NEEDS.get(precision, "")
+        )
+    return bytes(plan)
+
+
+def _add_batch_profile(builder: Any, network: Any, config: Any, least: int, most: int) -> None:
+    inputs = [network.get_input(index) for index in range(network.num_inputs)]
+    varying = [tensor for tensor in inputs if tensor.shape[0] < 0]
+    if not varying:
+        return
+    profile = builder.create_optimization_profile()
+    for tensor in varying:
+        frame = tuple(tensor.shape)[1:]
+        profile.set_shape(tensor.name, (least, *frame), (most, *frame), (most, *frame))
+    config.add_optimization_profile(profile)
+
+
+def _build_with_rtx(builder: Any, network: Any, config: Any, precision: Precision) -> Any:
+    """By default a plan is for all GPUs from Ampere on. That leaves out Turing, and FP8."""
+    if precision == "fp8" or [gpu.capability for gpu in hardware.gpus()[:1]] == ["7.5"]:
+        config.num_compute_capabilities = 1
+        config.set_compute_capability(tensorrt_api.tensorrt().ComputeCapability.CURRENT, 0)
+    return builder.build_serialized_network(network, config)
+
+
+def _build_with_timing_cache(builder: Any, network: Any, config: Any) -> Any:
+    key = _shared_key("timings")
+    timings = config.create_timing_cache(cache.load(key) or b"")
+    if not config.set_timing_cache(timings, ignore_mismatch=False):  # from another GPU of the same name
+        timings = config.create_timing_cache(b"")
+        config.set_timing_cache(timings, ignore_mismatch=False)
+    plan = builder.build_serialized_network(network, config)
+    if plan is not None:
+        with cache.locked(key):  # other builds may have added to it meanwhile
+            timings.combine(config.create_timing_cache(cache.load(key) or b""), ignore_mismatch=False)
+            cache.store(key, bytes(timings.serialize()))
+    return plan
+
+
+def _compile_kernels(plan: bytes, spec: Spec, network: str, graph: onnx.ModelProto) -> bytes:
+    """TensorRT-RTX's runtime cache cannot be merged, so builds take turns to grow it.
+
+    Every model process loads all of it, so only graphs with the same layers share one.
+    """
+    key = _shared_key([spec.precision, *sorted(node.op_type for node in graph.graph.node)]) + ".shared"
+    with cache.locked(key):
+        kernels = compile_kernels(plan, spec, network, cache.load(key) or b"")
+        cache.store(key, kernels)
+    return kernels
+
+
+def _shared_key(kind: object) -> str:
+    driver = hardware.find_driver()
+    return cache.key_of(
+        kind,
+        tensorrt_api.tensorrt().__version__,
+        driver and driver.cuda,
+        [gpu[:2] for gpu in hardware.gpus()[:1]],
+    )
+
+
+def _build_in_folder(folder: Path, network: str) -> None:
+    spec = read_spec(folder / SPEC_FILE)
+    graph = onnx.load(folder / f"{network}.onnx")
+    sizes = engine_batches(spec, network)
+    # Fixed-shape profiles run faster (docs/performance.md), but Triton's own backend needs one for all.
+    batches = [(size, size) for size in sizes] if spec.backend == "python" else [(1, sizes[-1])]
+    only_backbone = spec.precision in EIGHT_BIT and network != BACKBONE
+    precision = "fp16" if only_backbone else spec.precision
+    plan = build_engine(graph, precision=precision, batches=batches)
+    (folder / f"{network}.plan").write_bytes(plan)
+    if tensorrt_api.is_rtx():
+        (folder / f"{network}.kernels").write_bytes(_compile_kernels(plan, spec, network, graph))
+    if precision in EIGHT_BIT:
+        check_engine(spec, folder)
+
+
+if __name__ == "__main__":
+    try:
+        _build_in_folder(Path(sys.argv[1]), sys.argv[2])
+    except (BoxcarError, OSError) as error:
+        sys.exit(str(error))

@@ -1,0 +1,1 @@
+"""From a model file to the graphs to serve and their spec."""

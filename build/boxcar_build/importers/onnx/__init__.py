@@ -1,0 +1,1 @@
+"""Reading an ONNX detector, and cutting it down to a fixed-shape network."""

@@ -1,0 +1,1 @@
+"""From a spec to the folders of a Triton model repository."""

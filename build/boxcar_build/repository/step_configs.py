@@ -1,0 +1,123 @@
+"""Triton configs for a detector's private steps, and the GPU memory that their queues can hold."""
+
+import math
+
+import numpy as np
+from tritonclient.grpc.model_config_pb2 import (
+    TYPE_FP16,
+    TYPE_FP32,
+    TYPE_INT32,
+    TYPE_STRING,
+    TYPE_UINT8,
+    ModelConfig,
+    ModelInstanceGroup,
+)
+
+from boxcar.contract import wire
+from boxcar_server.layout import ROLE_PARAMETER, Step, Tensor, steps_of
+from boxcar_server.spec import BACKBONE, Spec
+
+DATA_TYPES = {
+    "bytes": TYPE_STRING,
+    "float16": TYPE_FP16,
+    "float32": TYPE_FP32,
+    "int32": TYPE_INT32,
+    "uint8": TYPE_UINT8,
+}
+THREAD_AN_INSTANCE = "--backend-config=tensorrt,execution-policy=BLOCKING"
+"""Without this flag a plan's instances share one thread, and stall as a lone instance does."""
+_LAST_RESORT = 1_000_000_000
+
+
+def step_name(spec: Spec, step: Step) -> str:
+    return f"{spec.name}_{step.role}"
+
+
+def runs_in_python(spec: Spec, step: Step) -> bool:
+    return not (step.role == "backbone" and spec.backend == "tensorrt_plan")
+
+
+def instance_count(spec: Spec) -> int:
+    """Of each step, on each GPU. While one instance copies frames on the host, another has the GPU.
+
+    Never one by default: with a bounded queue, Triton's batcher can miss the moment that a lone
+    instance comes free, and then sleeps for half a second.
+    """
+    return spec.serving.instances or 2
+
+
+def step_config(spec: Spec, step: Step) -> ModelConfig:
+    config = ModelConfig(name=step_name(spec, step), max_batch_size=spec.limits.max_batch)
+    for tensor in step.inputs:
+        config.input.add(**declare(tensor), optional=step.takes_frames, allow_ragged_batch=step.takes_frames)
+    for tensor in step.outputs:
+        config.output.add(**declare(tensor))
+    _add_queue(config, spec)
+    _add_instances(config, spec)
+    _add_warm_up(config, spec, step)
+    if runs_in_python(spec, step):
+        _use_python(config, spec, step)
+    else:
+        _use_tensorrt(config)
+    return config
+
+
+def declare(tensor: Tensor) -> dict[str, object]:
+    return {"name": tensor.name, "data_type": DATA_TYPES[tensor.dtype], "dims": tensor.shape}
+
+
+def cuda_pool_bytes(spec: Spec) -> int:
+    """The most that the tensors between steps can take of one GPU's pool, with every queue full."""
+    if spec.device == "cpu":
+        return 0
+    between = [tensor for step in steps_of(spec)[:-1] for tensor in step.outputs]
+    frame_bytes = sum(math.prod(tensor.shape) * np.dtype(tensor.dtype).itemsize for tensor in between)
+    # Beside the queue, each instance writes one batch and reads one, and Triton forms two ahead for it.
+    batches = spec.serving.max_queue + 4 * instance_count(spec) * len(spec.serving.gpus)
+    return batches * spec.limits.max_batch * frame_bytes
+
+
+def _add_queue(config: ModelConfig, spec: Spec) -> None:
+    """Every step gets the same bound: a quick first step only moves the backlog to the next queue."""
+    config.dynamic_batching.max_queue_delay_microseconds = spec.serving.queue_delay_us
+    policy = config.dynamic_batching.default_queue_policy
+    policy.max_queue_size = spec.serving.max_queue
+    policy.default_timeout_microseconds = math.ceil(spec.serving.queue_timeout_s * 1e6)
+    policy.allow_timeout_override = True
+
+
+def _add_instances(config: ModelConfig, spec: Spec) -> None:
+    """Under light load one instance takes every request, which spares the GPU a switch of context."""
+    if spec.device == "cpu":
+        config.instance_group.add(count=instance_count(spec), kind=ModelInstanceGroup.KIND_CPU)
+        return
+    for count, priority in ((1, 1), (instance_count(spec) - 1, _LAST_RESORT)):
+        if count:
+            group = config.instance_group.add(count=count, kind=ModelInstanceGroup.KIND_GPU)
+            group.gpus.extend(spec.serving.gpus)
+            group.rate_limiter.priority = priority
+
+
+def _add_warm_up(config: ModelConfig, spec: Spec, step: Step) -> None:
+    """One blank frame. The steps compile and capture their kernels themselves, as they load."""
+    frame = Tensor(wire.IMAGES, "uint8", (spec.input.height, spec.input.width, 3))
+    warm_up = config.model_warmup.add(name="one frame", batch_size=1)
+    for tensor in [frame] if step.takes_frames else step.inputs:
+        sample = warm_up.inputs[tensor.name]
+        sample.data_type = DATA_TYPES[tensor.dtype]
+        sample.dims.extend(tensor.shape)
+        sample.zero_data = True
+
+
+def _use_python(config: ModelConfig, spec: Spec, step: Step) -> None:
+    config.backend = "python"
+    config.parameters[ROLE_PARAMETER].string_value = step.role
+    if spec.device == "gpu":
+        config.parameters["FORCE_CPU_ONLY_INPUT_TENSORS"].string_value = "no"
+
+
+def _use_tensorrt(config: ModelConfig) -> None:
+    """Without CUDA graphs. Triton captures every batch size on one execution context, and TensorRT leaves
+    a graph undefined once its context has had another shape (triton-inference-server/server#8550)."""
+    config.platform = "tensorrt_plan"
+    config.default_model_filename = f"{BACKBONE}.plan"

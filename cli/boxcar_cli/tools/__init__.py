@@ -1,0 +1,1 @@
+"""What the commands use. Nothing is imported here, because some tools need the server extra."""

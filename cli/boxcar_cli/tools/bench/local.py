@@ -1,0 +1,74 @@
+"""A detector in this process: its bare engine, the whole of it, and each stage."""
+
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from boxcar.results.detections import Detections, unpack
+from boxcar_build.repository.folders import network_folder
+from boxcar_cli.tools.bench.photos import Photos, batches_of
+from boxcar_server.arrays import cupy
+from boxcar_server.detector import Detector
+from boxcar_server.runtime.runners import GpuRunner, capture
+from boxcar_server.spec import Spec
+from boxcar_server.stages.stage import run_stages
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Of one batch, without Triton."""
+
+    batch: int
+    engine_ms: float
+    detector_ms: float
+    """From frames on the device to results on the host."""
+    stage_ms: dict[str, float]
+
+
+def median_ms(run: Callable[[], object], *, seconds: float) -> float:
+    """The first quarter of the runs only warms caches and clocks up."""
+    times_s: list[float] = []
+    until = time.perf_counter() + seconds
+    while len(times_s) < 4 or time.perf_counter() < until:
+        started = time.perf_counter()
+        run()
+        times_s.append(time.perf_counter() - started)
+    return statistics.median(times_s[len(times_s) // 4 :]) * 1000
+
+
+class LocalDetector:
+    """The repository's plans must be fresh. Each figure is the median over `seconds`."""
+
+    def __init__(self, spec: Spec, repository: Path, photos: Photos, *, seconds: float = 0.3) -> None:
+        if spec.device == "gpu":
+            cupy().cuda.Device(spec.serving.gpus[0]).use()
+        self._detector = Detector(spec, network_folder(repository, spec))
+        self._networks = [stage for stage in self._detector.runner.stages if stage.name in spec.networks]
+        self._frames = photos.as_form("gpu" if spec.device == "gpu" else "pixels")
+        self._seconds = seconds
+
+    def engine_ms(self, batch: int) -> float:
+        """The networks alone, on what the photos really feed them: on a GPU, a graph launch and a wait."""
+        tensors = self._detector.trace(next(batches_of(self._frames, batch)))
+        runner = self._detector.runner
+        if not isinstance(runner, GpuRunner):
+            return median_ms(lambda: run_stages(self._networks, tensors), seconds=self._seconds)
+        with runner.stream as stream:
+            graph, _held = capture(lambda: run_stages(self._networks, tensors))
+            return median_ms(lambda: (graph.launch(stream), stream.synchronize()), seconds=self._seconds)
+
+    def cost(self, batch: int) -> Cost:
+        batches = batches_of(self._frames, batch)
+        engine_ms = self.engine_ms(batch)
+        detector_ms = median_ms(lambda: self._detector.detect(next(batches)), seconds=self._seconds)
+        stages = self._detector.stage_times(next(batches_of(self._frames, batch)))
+        return Cost(batch, engine_ms, detector_ms, {name: seconds * 1000 for name, seconds in stages.items()})
+
+    def detections(self) -> list[Detections]:
+        """Of each photo, by the detector's default rules."""
+        detector = self._detector
+        return [
+            unpack(detector.detect([frame]), detector.info, [frame.shape[:2]])[0] for frame in self._frames
+        ]

@@ -1,0 +1,1 @@
+"""Scoring a detector against a labelled data set."""

@@ -1,0 +1,156 @@
+"""The blocking client."""
+
+import functools
+import os
+import threading
+from collections.abc import Iterable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TYPE_CHECKING, get_args
+
+from boxcar.contract.errors import BoxcarError, InvalidInputError
+from boxcar.contract.extras import INSTALLED
+from boxcar.contract.wire import DEFAULT_NAME, ModelInfo
+from boxcar.results.detections import Detections
+from boxcar.sources.stream import Sources, Stream
+from boxcar.transport.address import KEY_VARIABLE, Access, parse_urls, read_certificates
+from boxcar.transport.dispatch import CLOSED, Dispatcher
+from boxcar.transport.frames import FrameLike, gather
+from boxcar.transport.options import MOST_IN_FLIGHT, Options, settled, whole
+from boxcar.transport.replica import Replica, Transport
+from boxcar.transport.retries import Retrier
+from boxcar.transport.roster import Roster
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+DEFAULT_URL = "grpc://localhost:8001"
+INTERRUPTED_WAIT_S = 1.0
+
+
+class Client:
+    """A detector on one Triton server or several. Any number of threads may share it.
+
+    url                grpc://, grpcs://, http:// or https://; several as a list or with commas
+    name               the name that the detector was built with
+    transport          how frames travel; "auto" is the fastest way that works and changes no answer
+    shrink             with OpenCV installed, resize large frames here, exactly as the server would
+    timeout_s          for one request, retries included
+    connect_timeout_s  the same, until a server has answered for the first time
+    max_in_flight      requests at once, which also bounds the shared memory
+    api_key            by default $BOXCAR_API_KEY
+    ca_file            PEM certificates to trust instead of the usual ones
+    headers            added to every request, for a gateway
+    """
+
+    def __init__(
+        self,
+        url: str | Iterable[str] = DEFAULT_URL,
+        *,
+        name: str = DEFAULT_NAME,
+        transport: Transport = "auto",
+        shrink: bool = True,
+        timeout_s: float = 60.0,
+        connect_timeout_s: float = 5.0,
+        max_in_flight: int = 16,
+        api_key: str | None = None,
+        ca_file: str | os.PathLike[str] | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        _check(transport, timeout_s=timeout_s, connect_timeout_s=connect_timeout_s)
+        max_in_flight = whole("max_in_flight", max_in_flight, 1, MOST_IN_FLIGHT)
+        api_key = os.environ.get(KEY_VARIABLE, "") if api_key is None else api_key
+        access = Access(api_key.strip(), dict(headers or {}), read_certificates(ca_file) if ca_file else None)
+        open_replica = functools.partial(Replica, name=name, access=access, transport=transport)
+        self._timeout_s = timeout_s
+        self._roster = roster = Roster(parse_urls(url), open_replica, linger_s=timeout_s)
+        self._retrier = Retrier(roster, timeout_s=timeout_s, connect_timeout_s=connect_timeout_s)
+        shrink = shrink and "cv2" in INSTALLED
+        self._dispatcher = Dispatcher(roster, self._retrier, shrink=shrink, max_in_flight=max_in_flight)
+        self._calls = ThreadPoolExecutor(max_in_flight, "boxcar-call")
+        self._room = threading.Semaphore(max_in_flight)
+
+    @property
+    def info(self) -> ModelInfo:
+        """The detector's labels, input size, defaults and limits."""
+        self._check_open()
+        return self._dispatcher.info()
+
+    def detect(self, frame: FrameLike, **options: "Unpack[Options]") -> Detections:
+        """Takes a path, an image file's bytes, a PIL image, or uint8 RGB (H, W, 3) on the host or a GPU."""
+        return self.detect_batch([frame], **options)[0]
+
+    def detect_batch(self, frames: Iterable[FrameLike], **options: "Unpack[Options]") -> list[Detections]:
+        """One `Detections` a frame, in order. Frames may be any number, of any kinds and sizes."""
+        self._check_open()
+        return self._dispatcher.detect(gather(frames), settled(options))
+
+    def submit(self, frames: Iterable[FrameLike], **options: "Unpack[Options]") -> Future[list[Detections]]:
+        """`detect_batch` in the background. It waits while `max_in_flight` submissions are unfinished.
+
+        Host frames are copied. Leave GPU frames unchanged until the future is done.
+        """
+        self._room.acquire()
+        try:
+            future = self._enqueue(gather(frames, copy=True), options)
+        except BaseException:
+            self._room.release()
+            raise
+        future.add_done_callback(lambda _: self._room.release())
+        return future
+
+    def stream(
+        self,
+        sources: Sources,
+        *,
+        batch_size: int | None = None,
+        max_in_flight: int | None = None,
+        live: bool = False,
+        outage_s: float = 120,
+        **options: "Unpack[Options]",
+    ) -> Stream:
+        """One result for each frame of videos, cameras, folders or iterables, many at once."""
+        batch_size = self.info.max_batch if batch_size is None else batch_size
+        self._check_open()
+        self._dispatcher.check(options := settled(options))
+        detect = functools.partial(self.detect_batch, **options)
+        return Stream(
+            detect, sources, batch_size=batch_size, max_in_flight=max_in_flight, live=live, outage_s=outage_s
+        )
+
+    def close(self) -> None:
+        """Finish what was submitted, with no further retries, and release all shared memory."""
+        self._close(interrupted=False)
+
+    def __enter__(self) -> "Client":
+        """Connect now. A client that is used without `with` connects at its first call."""
+        self._check_open()
+        self._dispatcher.info()
+        return self
+
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
+        """Ctrl-C does not wait for a slow server."""
+        self._close(interrupted=error is not None and not isinstance(error, Exception))
+
+    def _close(self, *, interrupted: bool) -> None:
+        self._retrier.stopped.set()
+        if not self._roster.is_inherited():
+            self._calls.shutdown(wait=not interrupted, cancel_futures=interrupted)
+            self._dispatcher.close(INTERRUPTED_WAIT_S if interrupted else self._timeout_s)
+
+    def _enqueue(self, gathered: list[FrameLike], options: Options) -> Future[list[Detections]]:
+        self._check_open()
+        return self._calls.submit(self._dispatcher.detect, gathered, settled(options))
+
+    def _check_open(self) -> None:
+        if self._retrier.stopped.is_set():
+            raise BoxcarError(CLOSED)
+        if self._roster.is_inherited():
+            raise BoxcarError("this client connected before a fork; make one in each process")
+
+
+def _check(transport: Transport, **times_s: float) -> None:
+    if transport not in (known := get_args(Transport)):
+        raise InvalidInputError(f"transport must be one of {', '.join(known)}, got {transport!r}")
+    for name, value in times_s.items():
+        if not (isinstance(value, int | float) and 0 < value <= threading.TIMEOUT_MAX):
+            raise InvalidInputError(f"{name} must be a finite number above 0, got {value!r}")

@@ -1,0 +1,1 @@
+"""What client and server must agree on: outputs, parameters, geometry, images and errors."""

@@ -1,0 +1,1 @@
+"""Detections, their masks, and how they are drawn."""

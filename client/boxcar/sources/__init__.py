@@ -1,0 +1,1 @@
+"""Files, videos and cameras, read as streams of frames."""

@@ -1,0 +1,1 @@
+"""How frames reach a server: scheduling, retries, replicas, links and shared memory."""

@@ -1,0 +1,124 @@
+"""One server address: what it serves, and the fastest way to hand it an input."""
+
+import contextlib
+import functools
+from typing import Literal
+
+from boxcar.contract import wire
+from boxcar.contract.cuda import cupy
+from boxcar.contract.errors import BoxcarError, DeadlineExceededError, ModelNotFoundError, UnavailableError
+from boxcar.transport.address import Access, Url
+from boxcar.transport.gpu_frames import GpuFrame
+from boxcar.transport.link import Link, Outputs, Request
+from boxcar.transport.options import Question
+from boxcar.transport.payloads import Payload, PixelPayload
+from boxcar.transport.pool import RegionPool
+from boxcar.transport.regions import Region
+
+Transport = Literal["auto", "raw", "shm", "cuda_shm", "jpeg"]
+
+_parse_info = functools.lru_cache(maxsize=16)(wire.info_from_json)
+"""Replicas of one model share one object, so that `is` compares them."""
+
+
+class Replica:
+    def __init__(self, url: Url, ip: str, *, name: str, access: Access, transport: Transport) -> None:
+        self.url = url
+        self.info: wire.ModelInfo | None = None
+        """None while it is taken to be down."""
+        self._name = name
+        self._transport = transport
+        self._link = _open_link(url, ip, access)
+        self._pools: dict[int | None, RegionPool] = {None: RegionPool(self._link)}
+        """By GPU; None is system memory."""
+
+    def read_info(self, deadline: float) -> wire.ModelInfo:
+        try:
+            published = self._link.config_parameters(self._name, deadline)
+            if self._name.endswith(wire.ENCODED_SUFFIX):  # a detector's model for files publishes the same
+                self._link.config_parameters(self._name + wire.ENCODED_SUFFIX, deadline)
+        except ModelNotFoundError as error:
+            raise self._no_detector(deadline) from error
+        except DeadlineExceededError as error:
+            raise UnavailableError(f"{self.url} does not answer; is a server running there?") from error
+        if wire.INFO_PARAMETER not in published:
+            raise self._no_detector(deadline)
+        self.info = info = _parse_info(published[wire.INFO_PARAMETER])
+        return info
+
+    def infer(self, payload: Payload, question: Question, deadline: float) -> Outputs:
+        if self._transport == "jpeg" and isinstance(payload, PixelPayload):
+            payload = payload.as_jpeg()
+        model = self._name + payload.model_suffix
+        request = functools.partial(
+            Request, model, payload.input_name, payload.datatype, payload.shape, payload.nbytes, *question
+        )
+        while shared := self._take_region(payload, deadline):
+            pool, region = shared
+            try:
+                region.fill(payload)
+                outputs = self._link.infer(request(region.name), [], deadline)
+            except BaseException as error:
+                if not pool.was_forgotten(region, error):
+                    raise
+            else:
+                pool.put_back(region)
+                return outputs
+        return self._link.infer(request(None), payload.pieces(), deadline)
+
+    def close(self) -> None:
+        for pool in list(self._pools.values()):
+            pool.clear()
+        self._link.close()
+
+    def _take_region(self, payload: Payload, deadline: float) -> tuple[RegionPool, Region] | None:
+        """None if the input is to travel in the request."""
+        if self._transport in ("raw", "jpeg"):
+            return None
+        for pool in self._pools_for(payload, deadline):
+            if region := pool.take(payload.nbytes, deadline):
+                return pool, region
+        if self._transport == "auto":
+            return None
+        raise BoxcarError(
+            f"cannot share memory with {self.url}: it must run on this machine and allow shared memory."
+            f' transport="auto" works without ({pool.refusal})'
+        )
+
+    def _pools_for(self, payload: Payload, deadline: float) -> list[RegionPool]:
+        """Fastest first."""
+        system = self._pools[None]
+        if not isinstance(payload, PixelPayload) or self._transport == "shm":
+            return [system]
+        frame = payload.frames[0]
+        if self._transport == "cuda_shm":
+            device_id = frame.device_id if isinstance(frame, GpuFrame) else cupy().cuda.Device().id
+            return [self._gpu_pool(device_id)]
+        # A CUDA handle means something else on another machine, so first have proof that this is none.
+        if isinstance(frame, GpuFrame) and system.works(deadline):
+            return [self._gpu_pool(frame.device_id), system]
+        return [system]
+
+    def _gpu_pool(self, device_id: int) -> RegionPool:
+        return self._pools.get(device_id) or self._pools.setdefault(
+            device_id, RegionPool(self._link, device_id)
+        )
+
+    def _no_detector(self, deadline: float) -> ModelNotFoundError:
+        cure = "check the port, and pass the name that it was built with"
+        with contextlib.suppress(BoxcarError):  # the index may be closed
+            names = self._link.model_names(deadline)
+            if detectors := [name for name in names if name + wire.ENCODED_SUFFIX in names]:
+                cure = f"it serves {', '.join(detectors)}"
+        return ModelNotFoundError(f"{self.url} has no Boxcar detector named {self._name!r}; {cure}")
+
+
+def _open_link(url: Url, ip: str, access: Access) -> Link:
+    """Each protocol's libraries load only when it is used."""
+    if url.scheme.startswith("grpc"):
+        from boxcar.transport.grpc_link import GrpcLink
+
+        return GrpcLink(url, ip, access)
+    from boxcar.transport.http_link import HttpLink
+
+    return HttpLink(url, ip, access)

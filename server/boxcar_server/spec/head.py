@@ -1,0 +1,43 @@
+"""What a family must be told about a head."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from boxcar_server.spec.section import Section
+
+BoxFormat = Literal["xyxy", "yxyx", "cxcywh"]
+Activation = Literal["none", "sigmoid", "softmax"]
+
+
+class PriorMap(Section):
+    """The priors of one of an SSD's feature maps: row by row, and in each cell one of each size."""
+
+    rows: Annotated[int, Field(ge=1, le=8192)]
+    columns: Annotated[int, Field(ge=1, le=8192)]
+    sizes: Annotated[tuple[PositiveFloat | tuple[PositiveFloat, PositiveFloat], ...], Field(min_length=1)]
+    """In canvas pixels: the side of a square, or width and height."""
+    stride: PositiveFloat | None = None
+    """Pixels between cells. When absent, the cells divide the canvas evenly."""
+
+
+class HeadOptions(Section):
+    """What a family needs to know, and the shapes of a file cannot tell it."""
+
+    output: str | None = None
+    """The output to read, where a file has several heads."""
+    box_format: BoxFormat | None = None
+    normalized: bool | None = None
+    """Boxes are in 0..1 of the canvas, not in its pixels."""
+    activation: Activation | None = None
+    background: Annotated[int, Field(ge=-1)] | None = None
+    """The score column that is no object; -1 for none."""
+    suppress: bool | None = None
+    """False for a model that was trained to need no NMS."""
+    keypoints: PositiveInt | None = None
+    strides: tuple[PositiveInt, ...] | None = None
+    """Of the grids of a YOLOX head. Empty where the file decodes its own boxes."""
+    priors: tuple[PriorMap, ...] | None = None
+    clip_priors: bool | None = None
+    variances: tuple[PositiveFloat, PositiveFloat] | None = None
+    """Of an SSD's centre offsets, and of its size offsets."""
