@@ -21,7 +21,7 @@ from tritonclient.grpc.model_config_pb2 import ModelConfig
 from boxcar.contract.geometry import Placement
 from boxcar_build.repository.step_configs import declare, instance_count
 from boxcar_server.arrays import Array
-from boxcar_server.layout import Tensor
+from boxcar_server.published import Tensor
 from boxcar_server.spec import BACKBONE, Spec
 
 RAW_HEAD, NOTHING = "raw_head", "nothing"

@@ -24,7 +24,7 @@ from serving_rig import Measured, Rig, gpu_mib_by_process
 
 from boxcar_cli.tools.bench.counters import server_times, step_times
 from boxcar_cli.tools.bench.load import Load, Rate, boxcar_client
-from boxcar_server.layout import batch_buckets
+from boxcar_server.runtime.engine import batch_buckets
 
 BARE = "bare engine under a CUDA graph"
 

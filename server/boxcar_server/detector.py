@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from boxcar_server.arrays import Array
-from boxcar_server.layout import fused_step, model_info
+from boxcar_server.layout import fused_step
 from boxcar_server.ops.table import table_for
+from boxcar_server.published import model_info
 from boxcar_server.rules import rules_for
 from boxcar_server.runtime.runners import GpuRunner, runner_for
 from boxcar_server.runtime.timing import time_stages

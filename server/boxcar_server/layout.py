@@ -5,28 +5,15 @@ runs, `NETWORK.onnx` and on a GPU `NETWORK.plan`. Its config names its role in `
 """
 
 from dataclasses import dataclass
-from typing import Literal
 
 from boxcar.contract import wire
-from boxcar_server.families import blank_head
 from boxcar_server.ops.table import row_words
-from boxcar_server.spec import BACKBONE, MASK_HEAD, Output, Spec
+from boxcar_server.published import Tensor, result_tensors
+from boxcar_server.spec import BACKBONE, Output, Spec
+from boxcar_server.stages.pipeline import Role
 from boxcar_server.stages.stage import TABLE
 
-Role = Literal["preprocess", "backbone", "postprocess", "fused"]
-
-SPEC_FILE = "boxcar.yaml"
 ROLE_PARAMETER = "boxcar_role"
-FLOAT_CLASSES = "boxcar_float_classes"
-
-
-@dataclass(frozen=True)
-class Tensor:
-    name: str
-    dtype: str
-    """NumPy's name for it, or "bytes"."""
-    shape: tuple[int, ...]
-    """Without the batch axis; -1 where the size varies."""
 
 
 @dataclass(frozen=True)
@@ -84,47 +71,3 @@ def _frame_inputs(spec: Spec) -> tuple[Tensor, ...]:
         Tensor(wire.ENCODED, "bytes", (1,)),
         *(Tensor(drop_in_input(output), "float32", canvas) for output in spec.outputs),
     )
-
-
-def result_tensors(spec: Spec) -> tuple[Tensor, ...]:
-    """The last step's outputs. For a drop-in's request, the varying axis is `limits.max_detections`."""
-    info = model_info(spec)
-    tensors = [
-        Tensor(wire.COUNT, "int32", (1,)),
-        Tensor(wire.BOXES, "float32", (-1, 4)),
-        Tensor(wire.SCORES, "float32", (-1,)),
-        Tensor(wire.CLASSES, "int32", (-1,)),
-    ]
-    if info.mask_size:
-        tensors.append(Tensor(wire.MASKS, "uint8", (-1, info.mask_size, info.mask_size)))
-    if info.keypoints:
-        tensors.append(Tensor(wire.KEYPOINTS, "float32", (-1, info.keypoints, 3)))
-    if spec.outputs:
-        tensors.append(Tensor(FLOAT_CLASSES, "float32", (-1,)))
-    return tuple(tensors)
-
-
-def model_info(spec: Spec) -> wire.ModelInfo:
-    """What the public models publish in their configs."""
-    if spec.rcnn:
-        has_masks, keypoints = MASK_HEAD in spec.networks, 0
-    else:
-        head = blank_head(spec)
-        has_masks = head.prototypes is not None
-        keypoints = 0 if head.keypoints is None else head.keypoints.shape[-1] // 3
-    return wire.ModelInfo(
-        labels=spec.labels,
-        canvas=spec.input.canvas,
-        defaults={**spec.defaults.model_dump(), "max_detections": spec.limits.max_detections},
-        max_batch=spec.limits.max_batch,
-        max_pixels=spec.limits.max_pixels,
-        max_bytes=spec.limits.max_bytes,
-        mask_size=spec.mask_size if has_masks else 0,
-        mask_paste="torchvision" if spec.rcnn else "box",
-        keypoints=keypoints,
-    )
-
-
-def batch_buckets(max_batch: int) -> list[int]:
-    """The batch sizes that get a CUDA graph, rising. A batch runs in the first that holds it."""
-    return [*(1 << power for power in range((max_batch - 1).bit_length())), max_batch]

@@ -14,9 +14,10 @@ from PIL import Image
 
 from boxcar.contract import wire
 from boxcar_server.arrays import Array, cupy, is_cuda_error, on_host
-from boxcar_server.layout import ROLE_PARAMETER, SPEC_FILE, steps_of
+from boxcar_server.layout import ROLE_PARAMETER, steps_of
 from boxcar_server.ops.table import FLAGS
 from boxcar_server.runtime.runners import GpuRunner, runner_for
+from boxcar_server.spec import SPEC_FILE
 from boxcar_server.spec.file import read_spec
 from boxcar_server.stages.results import answer
 from boxcar_server.stages.stage import PASSED, TABLE, Tensors

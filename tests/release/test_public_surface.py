@@ -117,7 +117,7 @@ def test_spec():
     lines = spec_keys("", schema, schema["$defs"])
     lines = [line for line in lines if not line.endswith(("takes object", "takes null"))]
     lines += [f"family takes {name}" for name in FAMILIES]
-    variants = (ROOT / "build/boxcar_build/rcnn/_variants.py").read_text()  # importing it needs PyTorch
+    variants = (ROOT / "build/boxcar_build/importers/torchvision/_variants.py").read_text()
     lines += [f"source takes torchvision:{name}" for name in re.findall(r'"(\w+rcnn_\w+)"', variants)]
     assert_pinned("spec", [*lines, f"source takes {DEFAULT_MODEL}"])
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from boxcar_cli.tools.verify.reference import with_fields
 from boxcar_server.ops.table import FLAGS, GEOMETRY, Flag
+from boxcar_server.runtime import runners
 from boxcar_server.stages import common, single
 
 MODEL_PY = """\
@@ -87,5 +88,5 @@ def plant(switch):
         (intake, "table_for", raised_threshold),
     ):
         setattr(module, name, Switched(getattr(module, name), faults, Path(switch)))
-    load = common.load_network
-    common.load_network = lambda *args: Switched(load(*args), [other_weights, overflow], Path(switch))
+    load = runners.load_network
+    runners.load_network = lambda *args: Switched(load(*args), [other_weights, overflow], Path(switch))

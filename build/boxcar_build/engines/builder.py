@@ -13,9 +13,8 @@ from boxcar_build.engines import hardware
 from boxcar_build.engines.precision import with_precision
 from boxcar_build.engines.quantizing.checking import check_engine
 from boxcar_server import tensorrt_api
-from boxcar_server.layout import SPEC_FILE
 from boxcar_server.runtime.engine import compile_kernels, engine_batches
-from boxcar_server.spec import BACKBONE, EIGHT_BIT, Precision, Spec
+from boxcar_server.spec import BACKBONE, EIGHT_BIT, SPEC_FILE, Precision, Spec
 from boxcar_server.spec.file import read_spec
 
 _NEEDS = {

@@ -14,8 +14,7 @@ from boxcar_build.engines import stamps
 from boxcar_build.engines.backends import gpu_obstacle, plan_mismatch
 from boxcar_build.progress import working
 from boxcar_server import tensorrt_api
-from boxcar_server.layout import SPEC_FILE
-from boxcar_server.spec import EIGHT_BIT, Spec
+from boxcar_server.spec import EIGHT_BIT, SPEC_FILE, Spec
 from boxcar_server.spec.file import write_spec
 
 log = logging.getLogger(__name__)

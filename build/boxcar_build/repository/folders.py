@@ -14,8 +14,8 @@ from boxcar import InvalidInputError
 from boxcar_build.repository.deepstream import deepstream_files
 from boxcar_build.repository.public_models import drop_in, ensemble_config, public_models
 from boxcar_build.repository.step_configs import runs_in_python, step_config, step_name
-from boxcar_server.layout import SPEC_FILE, steps_of
-from boxcar_server.spec import Spec
+from boxcar_server.layout import steps_of
+from boxcar_server.spec import SPEC_FILE, Spec
 from boxcar_server.spec.file import PATH_KEYS, read_spec, write_spec
 
 CONFIG_FILE = "config.pbtxt"

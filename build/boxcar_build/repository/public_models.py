@@ -6,8 +6,10 @@ from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from boxcar.contract import wire
 from boxcar_build.repository.step_configs import declare, step_name
-from boxcar_server.layout import FLOAT_CLASSES, Tensor, drop_in_input, model_info, result_tensors, steps_of
+from boxcar_server.layout import drop_in_input, steps_of
+from boxcar_server.published import Tensor, model_info, result_tensors
 from boxcar_server.spec import Output, Spec
+from boxcar_server.stages.stage import FLOAT_CLASSES
 
 DROP_IN_OUTPUTS: dict[Output, dict[str, str]] = {
     "batched-nms": {

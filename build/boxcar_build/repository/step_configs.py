@@ -14,7 +14,8 @@ from tritonclient.grpc.model_config_pb2 import (
 )
 
 from boxcar.contract import wire
-from boxcar_server.layout import ROLE_PARAMETER, Step, Tensor, steps_of
+from boxcar_server.layout import ROLE_PARAMETER, Step, steps_of
+from boxcar_server.published import Tensor
 from boxcar_server.spec import BACKBONE, Spec
 
 DATA_TYPES = {

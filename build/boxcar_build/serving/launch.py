@@ -29,8 +29,7 @@ from boxcar_build.serving.process import finally_run
 from boxcar_build.serving.server import Server
 from boxcar_build.serving.supervisor import Launch
 from boxcar_build.tritonserver import Triton, find_triton
-from boxcar_server.layout import SPEC_FILE
-from boxcar_server.spec import Spec
+from boxcar_server.spec import SPEC_FILE, Spec
 from boxcar_server.spec.file import read_spec
 
 log = logging.getLogger(__name__)

@@ -48,7 +48,7 @@ enum Flag { CLASS_AGNOSTIC = 1, MULTI_LABEL = 2, PLUS_ONE = 4, UNCLIPPED = 8, PR
 
 struct Frame {
   u32 address[2];
-  int row_bytes, pixel_bytes;
+  int row_bytes, pixel_bytes, source_height, source_width;
   int height, width, placed_height, placed_width, top, left;
   float score_threshold, iou_threshold;
   int max_detections, flags;

@@ -33,16 +33,16 @@ __device__ void letterbox(Table table, int height, int width, Colours colours, i
   const Frame frame = table[blockIdx.z];
   const u8* pixels = (const u8*)((u64)frame.address[1] << 32 | frame.address[0]);
   const int x = blockIdx.x * blockDim.x + threadIdx.x, top = blockIdx.y * ROWS;
-  const bool resized = frame.placed_height != frame.height || frame.placed_width != frame.width;
+  const bool resized = frame.placed_height != frame.source_height || frame.placed_width != frame.source_width;
 
   __shared__ Tap row_taps[ROWS];
   if (resized && threadIdx.x < ROWS)
-    row_taps[threadIdx.x] = tap(top + (int)threadIdx.x - frame.top, frame.placed_height, frame.height);
+    row_taps[threadIdx.x] = tap(top + (int)threadIdx.x - frame.top, frame.placed_height, frame.source_height);
   __syncthreads();
   if (x >= width) return;
 
   const int column = x - frame.left;
-  Tap across = resized ? tap(column, frame.placed_width, frame.width) : Tap{column, column, 0.f};
+  Tap across = resized ? tap(column, frame.placed_width, frame.source_width) : Tap{column, column, 0.f};
   if (across.first == across.second) across.weight = 0.f;
   const int left = across.first * frame.pixel_bytes, right = across.second * frame.pixel_bytes;
 

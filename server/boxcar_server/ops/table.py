@@ -20,6 +20,8 @@ FIELDS = np.dtype(
         ("address", "<u4", 2),  # of the first pixel, on the GPU
         ("row_bytes", "<i4"),
         ("pixel_bytes", "<i4"),
+        ("source_height", "<i4"),  # of the pixels at that address, which may be a shrunken copy of the frame
+        ("source_width", "<i4"),
         *((name, "<i4") for name in ("height", "width", "placed_height", "placed_width", "top", "left")),
         ("score_threshold", "<f4"),
         ("iou_threshold", "<f4"),
@@ -27,7 +29,7 @@ FIELDS = np.dtype(
         ("flags", "<i4"),
     ]
 )
-MEMORY, GEOMETRY, FLAGS, CLASS_BITS = slice(0, 4), slice(4, 10), 13, 14
+MEMORY, GEOMETRY, FLAGS, CLASS_BITS = slice(0, 6), slice(6, 12), 15, 16
 
 
 class Flag(enum.IntFlag):

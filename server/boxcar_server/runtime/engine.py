@@ -5,7 +5,6 @@ from typing import Any
 
 from boxcar import BoxcarError
 from boxcar_server.arrays import Array, cupy
-from boxcar_server.layout import batch_buckets
 from boxcar_server.runtime.memory import copy_into
 from boxcar_server.spec import Spec
 from boxcar_server.stages.stage import Tensors
@@ -120,3 +119,8 @@ def compile_kernels(plan: bytes, spec: Spec, network_name: str, cache: bytes) ->
             engine({name: cupy().zeros((frames, *shape), spec.tensor_dtype)})
             stream.synchronize()  # before the buffers are freed
     return engine.compiled_kernels()
+
+
+def batch_buckets(max_batch: int) -> list[int]:
+    """The batch sizes that get a CUDA graph, rising. A batch runs in the first that holds it."""
+    return [*(1 << power for power in range((max_batch - 1).bit_length())), max_batch]

@@ -2,6 +2,7 @@
 
 import bisect
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +10,12 @@ import numpy as np
 
 from boxcar.contract import wire
 from boxcar_server.arrays import Array, cupy
-from boxcar_server.layout import Step, batch_buckets
+from boxcar_server.layout import Step
 from boxcar_server.ops.download import download
 from boxcar_server.ops.table import row_words
+from boxcar_server.runtime.engine import batch_buckets
 from boxcar_server.runtime.memory import copy_into, pinned
+from boxcar_server.runtime.networks import load_network
 from boxcar_server.runtime.uploads import Uploads
 from boxcar_server.spec import Spec
 from boxcar_server.stages.pipeline import stages_for
@@ -25,7 +28,7 @@ Feeds = Mapping[str, Sequence[Array]]
 
 class CpuRunner:
     def __init__(self, spec: Spec, folder: Path, step: Step) -> None:
-        self.stages, self._step = stages_for(spec, folder, step.role), step
+        self.stages, self._step = stages_for(spec, partial(load_network, spec, folder), step.role), step
 
     def run(self, feeds: Feeds, frames: Sequence[Array] = ()) -> Tensors:
         inputs = {name: np.concatenate(parts) for name, parts in feeds.items()}
@@ -48,7 +51,7 @@ class GpuRunner:
         # The graphs point into this pool's free blocks, so nothing else may ever allocate from it.
         self._pool = cp.cuda.MemoryPool()
         with self.stream:
-            self.stages = stages_for(spec, folder, step.role)
+            self.stages = stages_for(spec, partial(load_network, spec, folder), step.role)
             self.inputs = {
                 tensor.name: cp.zeros((most, *tensor.shape), tensor.dtype) for tensor in step.feeds
             }

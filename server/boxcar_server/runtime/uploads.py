@@ -32,7 +32,8 @@ class Uploads:
                 copy_to(address, frame)
             else:
                 address = frame.data.ptr
-            memory[row] = [word & 0xFFFF_FFFF for word in (address, address >> 32, *frame.strides[:2])]
+            words = (address, address >> 32, *frame.strides[:2], *frame.shape[:2])
+            memory[row] = [word & 0xFFFF_FFFF for word in words]
 
     def _reserve(self, needed: int) -> None:
         """Grow by doubling. A block that a few huge photos needed is not kept."""

@@ -16,6 +16,7 @@ from boxcar_server.spec.rcnn import Rcnn
 from boxcar_server.spec.section import ONCE_EACH, Section
 from boxcar_server.spec.serving import Limits, Serving
 
+SPEC_FILE = "boxcar.yaml"
 BACKBONE, BOX_HEAD, MASK_HEAD = "backbone", "box_head", "mask_head"
 Shape = tuple[PositiveInt, ...]
 Precision = Literal["fp32", "fp16", "int8", "fp8"]

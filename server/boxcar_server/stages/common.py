@@ -1,7 +1,6 @@
 """The stages that every kind of detector has."""
 
 from collections.abc import Callable
-from pathlib import Path
 
 from boxcar_server.arrays import Array, cupy
 from boxcar_server.ops.boxes import decode_boxes
@@ -11,7 +10,6 @@ from boxcar_server.ops.letterbox import letterbox
 from boxcar_server.ops.nms import nms
 from boxcar_server.ops.scores import filter_scores
 from boxcar_server.ops.top_k import top_k
-from boxcar_server.runtime.networks import load_network
 from boxcar_server.spec import BACKBONE, Spec
 from boxcar_server.stages.stage import CANDIDATES, FOUND, FRAMES, PASSED, TABLE, Stage, Tensors
 
@@ -29,10 +27,6 @@ def letterbox_stage(spec: Spec) -> Stage:
         return {name: letterbox(frames, tensors[TABLE], recipe=spec.input, dtype=spec.tensor_dtype)}
 
     return Stage("letterbox", run)
-
-
-def network_stage(spec: Spec, folder: Path, name: str) -> Stage:
-    return Stage(name, load_network(spec, folder, name))
 
 
 def detection_stages(

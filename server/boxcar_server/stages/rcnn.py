@@ -1,7 +1,6 @@
 """What follows the backbone of a Faster or Mask R-CNN, with torchvision's conventions."""
 
 import math
-from pathlib import Path
 
 import numpy as np
 
@@ -18,15 +17,15 @@ from boxcar_server.ops.table import rules_row
 from boxcar_server.ops.top_k import top_k
 from boxcar_server.spec import BOX_HEAD, MASK_HEAD, Spec
 from boxcar_server.spec.rcnn import PyramidLevel, Rcnn
-from boxcar_server.stages.common import constant, detection_stages, network_stage
-from boxcar_server.stages.stage import FOUND, MASKS, TABLE, Stage, Tensors
+from boxcar_server.stages.common import constant, detection_stages
+from boxcar_server.stages.stage import FOUND, MASKS, TABLE, LoadNetwork, Stage, Tensors
 
 PROPOSALS = "boxcar_proposals"
 _MAX_LOG_SIZE = math.log(1000 / 16)
 _SMALLEST_PROPOSAL, _SMALLEST_DETECTION = 1e-3, 1e-2
 
 
-def after_backbone(spec: Spec, folder: Path) -> list[Stage]:
+def after_backbone(spec: Spec, load: LoadNetwork) -> list[Stage]:
     rcnn = spec.rcnn
     assert rcnn
     x, y, width, height = (1 / weight for weight in rcnn.box_weights)
@@ -47,13 +46,13 @@ def after_backbone(spec: Spec, folder: Path) -> list[Stage]:
     stages = [
         _proposal_stage(spec, rcnn),
         _pool_stage("box_pool", spec, rcnn, boxes=PROPOSALS, network=BOX_HEAD),
-        network_stage(spec, folder, BOX_HEAD),
+        Stage(BOX_HEAD, load(BOX_HEAD)),
         *detection_stages(spec, head_of, clip=True, min_size=_SMALLEST_DETECTION),
     ]
     if MASK_HEAD in spec.networks:
         stages += [
             _pool_stage("mask_pool", spec, rcnn, boxes=FOUND, network=MASK_HEAD),
-            network_stage(spec, folder, MASK_HEAD),
+            Stage(MASK_HEAD, load(MASK_HEAD)),
             Stage("masks", lambda tensors: {MASKS: class_masks(tensors["mask_logits"], tensors[FOUND])}),
         ]
     return stages

@@ -4,9 +4,8 @@ import numpy as np
 
 from boxcar.contract import wire
 from boxcar_server.arrays import Array
-from boxcar_server.layout import FLOAT_CLASSES
 from boxcar_server.ops.table import Flag
-from boxcar_server.stages.stage import FOUND, MASKS, PASSED, Tensors
+from boxcar_server.stages.stage import FLOAT_CLASSES, FOUND, MASKS, PASSED, Tensors
 
 _PER_FRAME = (wire.COUNT, PASSED)
 

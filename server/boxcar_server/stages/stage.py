@@ -13,6 +13,10 @@ PASSED = "boxcar_passed"
 """(B,): how many scores passed the threshold, before the cap on candidates."""
 FOUND = "boxcar_found"
 MASKS = "boxcar_masks"
+FLOAT_CLASSES = "boxcar_float_classes"
+
+LoadNetwork = Callable[[str], Callable[[Tensors], Tensors]]
+"""Gives one of the spec's networks, by name, as a function from named tensors to named tensors."""
 
 
 class Stage(NamedTuple):

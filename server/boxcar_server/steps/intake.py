@@ -10,8 +10,9 @@ from boxcar.contract import wire
 from boxcar.contract.geometry import Canvas
 from boxcar.contract.images import check_pixels
 from boxcar_server.arrays import Array, cupy, on_host
-from boxcar_server.layout import drop_in_input, model_info
+from boxcar_server.layout import drop_in_input
 from boxcar_server.ops.table import table_for
+from boxcar_server.published import model_info
 from boxcar_server.rules import rules_for
 from boxcar_server.spec import Output, Spec
 from boxcar_server.stages.stage import TABLE

@@ -20,9 +20,9 @@ from boxcar_build.engines.precision import fold_constants
 from boxcar_build.engines.quantizing.qdq import with_qdq_opset
 from boxcar_build.importers.onnx.graph import attributes_of, producers, upstream
 from boxcar_build.importers.onnx.operators import QDQ
-from boxcar_server.layout import model_info
 from boxcar_server.ops.letterbox import letterbox
 from boxcar_server.ops.table import table_for
+from boxcar_server.published import model_info
 from boxcar_server.rules import rules_for
 from boxcar_server.spec import Spec
 

@@ -12,8 +12,7 @@ from boxcar_cli.tools.doctor.findings import Finding, mebibytes
 from boxcar_cli.tools.doctor.models import Model
 from boxcar_cli.tools.doctor.network_files import read_onnx
 from boxcar_cli.tools.doctor.networks import check_batch
-from boxcar_server.layout import SPEC_FILE
-from boxcar_server.spec import Spec
+from boxcar_server.spec import SPEC_FILE, Spec
 from boxcar_server.spec.file import read_spec
 
 

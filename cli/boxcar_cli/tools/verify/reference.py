@@ -1,5 +1,6 @@
 """The reference: the model's own ONNX graph on onnxruntime in FP32, between the NumPy twins."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,12 @@ from boxcar.results.detections import unpack
 from boxcar_cli.tools.verify.original import Original
 from boxcar_server.arrays import Array
 from boxcar_server.families import blank_head
-from boxcar_server.layout import model_info
 from boxcar_server.ops.collect import collect
 from boxcar_server.ops.nms import nms
 from boxcar_server.ops.table import CLASS_BITS, FIELDS, GEOMETRY, Flag, frames_of, table_for
+from boxcar_server.published import model_info
 from boxcar_server.rules import rules_for
+from boxcar_server.runtime.networks import load_network
 from boxcar_server.spec import BACKBONE
 from boxcar_server.stages.pipeline import stages_for
 from boxcar_server.stages.results import answer, results_of
@@ -39,7 +41,7 @@ class Reference:
         for name, graph in original.graphs.items():
             onnx.save(graph, folder / f"{name}.onnx")
         self.info = model_info(spec)
-        self.stages = {stage.name: stage for stage in stages_for(spec, folder)}
+        self.stages = {stage.name: stage for stage in stages_for(spec, partial(load_network, spec, folder))}
         self.suppresses = bool(spec.rcnn) or blank_head(spec).suppress
         sorts = any(node.op_type == "TopK" for node in original.graphs[BACKBONE].graph.node)
         self.has_fixed_rows = self.suppresses and not sorts

@@ -21,7 +21,7 @@ from boxcar_cli.tools.verify.original import original_of
 from boxcar_cli.tools.verify.reference import Reference
 from boxcar_cli.tools.verify.results import Report
 from boxcar_cli.tools.verify.served import SLOW_FRAME_S, InProcess, Steps, Window
-from boxcar_server.layout import SPEC_FILE
+from boxcar_server.spec import SPEC_FILE
 from boxcar_server.tensorrt_api import is_rtx
 
 MOST_FRAMES = 32

@@ -7,8 +7,8 @@ import skimage.data
 from boxcar import Client, InvalidInputError
 from boxcar.contract.images import decode_image
 from boxcar_server.families import blank_head
-from boxcar_server.layout import model_info
 from boxcar_server.ops.table import table_for
+from boxcar_server.published import model_info
 from boxcar_server.rules import rules_for
 from boxcar_server.spec.file import read_spec
 from boxcar_server.stages.common import letterbox_stage

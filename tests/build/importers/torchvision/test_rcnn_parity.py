@@ -2,6 +2,7 @@
 
 import copy
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,10 +12,11 @@ from boxcar import Client
 from boxcar.results.detections import unpack
 from boxcar_build import build, serve
 from boxcar_build.repository.folders import network_folder
-from boxcar_server.layout import model_info
 from boxcar_server.ops.table import table_for
+from boxcar_server.published import model_info
 from boxcar_server.rules import rules_for
 from boxcar_server.runtime import networks
+from boxcar_server.runtime.networks import load_network
 from boxcar_server.runtime.uploads import Uploads
 from boxcar_server.stages.pipeline import stages_for
 from boxcar_server.stages.results import answer, results_of
@@ -139,7 +141,8 @@ def test_the_kernels_on_every_photo(rcnn, photos, assert_parity, tmp_path, monke
         return lambda tensors: {k: upload(v) for k, v in network({source: tensors[source].get()}).items()}
 
     monkeypatch.setattr(networks, "load_engine", on_the_cpu)
-    stages = stages_for(spec.model_copy(update={"device": "gpu"}), network_folder(tmp_path, spec))
+    on_gpu = spec.model_copy(update={"device": "gpu"})
+    stages = stages_for(on_gpu, partial(load_network, on_gpu, network_folder(tmp_path, spec)))
     info, uploads, found = model_info(spec), Uploads(), []
     for photo in photos:
         uploads.place([photo], table := table_for([photo.shape[:2]], rules_for({}, info), info.canvas))
