@@ -11,8 +11,12 @@ from numpy.typing import NDArray
 from boxcar import InvalidInputError
 from boxcar.contract.pictures import pixels_of
 from boxcar.sources.finding import find_sources
+from boxcar_server.spec import Spec
 
 T = TypeVar("T")
+
+BUILT_IN = ("astronaut.png", "motorcycle_left.png", "coffee.png", "chelsea.png", "camera.png", "rocket.jpg")
+"""Those with the most objects come first."""
 
 
 class Sample(NamedTuple):
@@ -33,6 +37,26 @@ def stock_photo(name: str) -> str:
 def stock_photos() -> list[str]:
     """For a user who names none."""
     return [stock_photo(name) for name in ("rocket.jpg", "astronaut.png", "coffee.png", "chelsea.png")]
+
+
+def sample_sources(spec: Spec) -> list[str]:
+    """The user's own pictures and videos, if the spec names any."""
+    return list(spec.sample) or ([spec.calibrate] if spec.calibrate else [])
+
+
+def photos_for(spec: Spec, *, most: int) -> list[Sample]:
+    """Up to `most` real photos: the user's own, or the built-in ones. The same on every call."""
+    if sources := sample_sources(spec):
+        return list(read_samples(choose_files(sources, most=most), most=most))[:most]
+    return [Sample(name, pixels_of(stock_photo(name))) for name in BUILT_IN[:most]]
+
+
+def photos_key(spec: Spec, *, most: int) -> list[object]:
+    """For a cache key: changes when `photos_for` would, and reads no file."""
+    if not (sources := sample_sources(spec)):
+        return list(BUILT_IN[:most])
+    files = ((file.path, file.path.stat()) for file in choose_files(sources, most=most))
+    return [[str(path), status.st_size, status.st_mtime_ns] for path, status in files]
 
 
 def choose_files(sources: Sequence[str], *, most: int) -> list[MediaFile]:
