@@ -46,6 +46,8 @@ class Match:
     """Keys of the spec's `input` in which this file departs from its family."""
     fault: str | None = None
     """What the user must change in the spec, if this is the family."""
+    conventional: bool = False
+    """True where one exporter alone writes such a head, so that the family's `input` is its convention."""
 
 
 @dataclass(frozen=True)
