@@ -1,7 +1,7 @@
 """`--model` or `--url`: the detector that a command talks to."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any, cast
 
@@ -32,16 +32,23 @@ NameOption = Annotated[
 
 
 @contextlib.contextmanager
-def connect(model: str | None, url: str | None, name: str, **client_options: Any) -> Iterator[Client]:
-    """A client of the server at `url`, or of one that serves `model` until the block ends."""
+def connect(
+    model: str | None, url: str | None, name: str, *, sample: Sequence[str] = (), **client_options: Any
+) -> Iterator[Client]:
+    """A client of the server at `url`, or of one that serves `model` until the block ends.
+
+    `sample` holds the command's own sources. A build of `model` may try itself on those that are on disk.
+    """
     check_one_target(model, url)
     with contextlib.ExitStack() as stack:
         if model is not None:
-            from boxcar_build import serve  # a plain install is the client alone
+            from boxcar_build import serve  # A plain install is the client alone.
+            from boxcar_build.repository.request import sample_for
             from boxcar_build.serving.choosing import choose_detector
 
-            server = stack.enter_context(serve(model))
             is_repository = Path(model).expanduser().is_dir()
+            photos = () if is_repository else sample_for(model, sample)
+            server = stack.enter_context(serve(model, sample=photos) if photos else serve(model))
             spec = choose_detector(server.detectors, name, model) if is_repository else server.detectors[0]
             url, name = server.grpc_url, spec.name
         yield stack.enter_context(Client(cast(str, url), name=name, **client_options))

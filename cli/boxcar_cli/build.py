@@ -32,7 +32,16 @@ def command(
     calibrate: Annotated[
         str | None, _option("Pictures or videos that set the scales of int8 or fp8.", metavar="DIR")
     ] = None,
-    topology: Annotated[str | None, _option("Three Triton models, or one.", "ensemble", "fused")] = None,
+    sample: Annotated[
+        list[str] | None,
+        _option("Pictures or videos like those that the model will see. Repeatable.", metavar="DIR"),
+    ] = None,
+    head: Annotated[
+        str | None, _option("The output to read, where the file has several heads.", metavar="OUTPUT")
+    ] = None,
+    topology: Annotated[
+        str | None, _option("One Triton model, the default, or three.", "fused", "ensemble")
+    ] = None,
     device: Annotated[str | None, _option("gpu never falls back.", "auto", "cpu", "gpu")] = None,
     backend: Annotated[
         str | None, _option("What runs the network: auto, tensorrt_plan, python or onnxruntime.")
@@ -47,6 +56,9 @@ def command(
     std: Annotated[str | None, _option("Divides what is left.", "S", "S,S,S", panel=_FILE)] = None,
     channels: Annotated[str | None, _option("The network's order.", "rgb", "bgr", panel=_FILE)] = None,
     resize: Annotated[str | None, _option(f"One of {', '.join(get_args(Resize))}.", panel=_FILE)] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace files that Boxcar did not write, or that changed.")
+    ] = False,
 ) -> None:
     """Turn a model into a Triton model repository."""
     from boxcar_build import build
@@ -66,12 +78,14 @@ def command(
         limits=_given(max_batch=max_batch, max_detections=max_detections),
         precision=precision,
         calibrate=calibrate,
+        sample=sample or None,
+        head=_given(output=head),
         topology=topology,
         device=device,
         backend=backend,
         outputs=outputs or None,
     )
-    spec = build(model, out, **keys)
+    spec = build(model, out, overwrite=overwrite, **keys)
     canvas = f"{spec.input.height} high and {spec.input.width} wide"
     typer.echo(f"built {spec.name}, {canvas}; its spec is {out / spec.name / 'boxcar.yaml'}")
 

@@ -25,7 +25,13 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-def build(model: "str | os.PathLike[str] | Module", out: str | os.PathLike[str], **spec_keys: Any) -> Spec:
+def build(
+    model: "str | os.PathLike[str] | Module",
+    out: str | os.PathLike[str],
+    *,
+    overwrite: bool = False,
+    **spec_keys: Any,
+) -> Spec:
     """Add a detector to the model repository `out`, or replace the one that has its name.
 
     `model` is an ONNX file, a `boxcar.yaml`, `hf://owner/repo/file.onnx`, `torchvision:NAME` or a
@@ -39,7 +45,10 @@ def build(model: "str | os.PathLike[str] | Module", out: str | os.PathLike[str],
     graphs = graphs_of(request)
     _log_notes(graphs)
     graphs = quantized(graphs)
-    spec = choose_backend(graphs.spec)
+    spec = graphs.spec
+    if spec.backend == "tensorrt_plan" and "topology" not in request.asked.model_fields_set and not spec.rcnn:
+        spec = spec.model_copy(update={"topology": "ensemble"})
+    spec = choose_backend(spec)
     _warn_of_serving(spec)
     if "deepstream" in spec.outputs:
         check_deepstream(spec)

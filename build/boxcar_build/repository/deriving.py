@@ -1,33 +1,52 @@
 """What `serve` derives from a stored repository for this machine and this release."""
 
+import os
+import shutil
 from pathlib import Path
 
 from boxcar_build.engines.plans import fresh_plans
-from boxcar_build.repository.folders import detectors_in, network_folder
+from boxcar_build.repository.configs import configs_of
+from boxcar_build.repository.folders import (
+    VERSION,
+    detectors_in,
+    model_files,
+    model_folders,
+    network_folder,
+    owner_of,
+    write_files,
+)
+from boxcar_server.spec import SPEC_FILE, Spec
+from boxcar_server.spec.file import write_spec
 
 
-def derive(repository: Path, scratch: Path) -> Path:
-    """The folder to serve, with every plan fresh: `repository` itself, or links to its files in `scratch`."""
-    fresh = {
-        network_folder(Path(), spec) / name: content
-        for spec in detectors_in(repository)
-        for name, content in fresh_plans(network_folder(repository, spec), spec)[1].items()
-    }
-    if not fresh:
+def derive(repository: Path, scratch: Path, *, by_reference: bool = False) -> Path:
+    """The folder to serve: each detector written afresh from its spec, and links to all other models."""
+    specs = detectors_in(repository)
+    if not specs:
         return repository
-    mirror = scratch / "repository"
-    _link_tree(repository.resolve(), mirror)
-    for path, content in fresh.items():
-        (mirror / path).unlink(missing_ok=True)
-        (mirror / path).write_bytes(content)
-    return mirror
+    derived = scratch / "repository"
+    derived.mkdir(parents=True)
+    for folder in model_folders(repository):
+        if owner_of(folder) not in [spec.name for spec in specs]:
+            (derived / folder.name).symlink_to(folder.absolute())
+    for spec in specs:
+        _derive_detector(repository, spec, derived, by_reference)
+    return derived
 
 
-def _link_tree(source: Path, mirror: Path) -> None:
-    """Unlike `shutil.copytree`, this leaves the folders of a read-only source writable."""
-    mirror.mkdir(parents=True)
-    for path in source.iterdir():
-        if path.is_dir():
-            _link_tree(path, mirror / path.name)
-        else:
-            (mirror / path.name).symlink_to(path)
+def _derive_detector(repository: Path, spec: Spec, out: Path, by_reference: bool) -> None:
+    stored, networks = network_folder(repository, spec), network_folder(out, spec)
+    spec, plans = fresh_plans(stored, spec)
+    files = model_files(spec, configs_of(spec, by_reference=by_reference))
+    for path in files:
+        if path.endswith(f"/{VERSION}/model.py") and (repository / path).is_file():
+            files[path] = (repository / path).read_bytes()
+    write_files(out, files)
+    write_spec(spec, out / spec.name / SPEC_FILE)
+    for file in stored.iterdir():
+        if file.is_file() and not (networks / file.name).exists():
+            try:
+                os.link(file.resolve(), networks / file.name)
+            except OSError:
+                shutil.copyfile(file, networks / file.name)
+    write_files(networks, plans)

@@ -4,19 +4,20 @@ import contextlib
 import os
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from google.protobuf import text_format
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from boxcar import InvalidInputError
+from boxcar_build.repository.configs import configs_of
 from boxcar_build.repository.deepstream import deepstream_files
-from boxcar_build.repository.public_models import drop_in, ensemble_config, public_models
-from boxcar_build.repository.step_configs import runs_in_python, step_config, step_name
+from boxcar_build.repository.public_models import drop_in
+from boxcar_build.repository.step_configs import step_name
 from boxcar_server.layout import steps_of
 from boxcar_server.spec import SPEC_FILE, Spec
-from boxcar_server.spec.file import PATH_KEYS, read_spec, write_spec
+from boxcar_server.spec.file import PATH_KEYS, read_spec, spec_text, write_spec
 
 CONFIG_FILE = "config.pbtxt"
 VERSION = "1"
@@ -28,18 +29,33 @@ _MODEL_PY = "from boxcar_server.model import TritonPythonModel  # noqa: F401\n"
 
 
 def folder_names(spec: Spec) -> list[str]:
-    return [model.name for model in public_models(spec)] + [step_name(spec, step) for step in steps_of(spec)]
+    return [config.name for config in configs_of(spec)]
+
+
+def model_files(spec: Spec, configs: Iterable[ModelConfig]) -> dict[str, bytes]:
+    """By its path in a repository, each file that Triton needs for these models, except graphs and plans."""
+    files = {}
+    for config in configs:
+        text = text_format.MessageToString(config, use_short_repeated_primitives=True)
+        files[f"{config.name}/{CONFIG_FILE}"] = _HEADER.format(name=spec.name) + text
+        if config.backend == "python":
+            files[f"{config.name}/{VERSION}/model.py"] = _MODEL_PY
+            files[f"{config.name}/{VERSION}/{SPEC_FILE}"] = spec_text(spec)
+        else:  # Triton needs the folder, and Git and object stores drop empty ones.
+            files[f"{config.name}/{VERSION}/.keep"] = ""
+    return {path: text.encode() for path, text in files.items()}
+
+
+def write_files(repository: Path, files: Mapping[str, bytes]) -> None:
+    for path, content in files.items():
+        (repository / path).parent.mkdir(parents=True, exist_ok=True)
+        (repository / path).unlink(missing_ok=True)  # It may be a link to a stored file.
+        (repository / path).write_bytes(content)
 
 
 def write_detector(repository: Path, spec: Spec, network_files: Mapping[str, bytes], former: Path) -> None:
     """Write all of a detector's folders, none of which may exist yet, to replace those in `former`."""
-    for model in public_models(spec):
-        _write_model(repository, spec, ensemble_config(spec, model))
-    for step in steps_of(spec):
-        version = _write_model(repository, spec, step_config(spec, step))
-        if runs_in_python(spec, step):
-            (version / "model.py").write_text(_MODEL_PY)
-            write_spec(spec, version / SPEC_FILE)
+    write_files(repository, model_files(spec, configs_of(spec)))
     for name, content in network_files.items():
         _link_or_write(network_folder(repository, spec) / name, content, network_folder(former, spec) / name)
     if "deepstream" in spec.outputs:
@@ -101,7 +117,7 @@ def edited_keys(written: Spec, built: Spec) -> list[str]:
 
 def _relative_to(folder: Path, spec: Spec) -> Spec:
     """Files that lie beside the spec move with the repository."""
-    paths = {key: Path(name) for key in PATH_KEYS if (name := getattr(spec, key))}
+    paths = {key: Path(name) for key in PATH_KEYS if isinstance(name := getattr(spec, key), str)}
     inside = {
         key: f"./{path.relative_to(folder)}" for key, path in paths.items() if path.is_relative_to(folder)
     }
@@ -121,13 +137,3 @@ def _holds(path: Path, content: bytes) -> bool:
     with path.open("rb") as file:
         starts = range(0, len(content) + 1, _BLOCK_BYTES)
         return all(file.read(_BLOCK_BYTES) == content[start : start + _BLOCK_BYTES] for start in starts)
-
-
-def _write_model(repository: Path, spec: Spec, config: ModelConfig) -> Path:
-    version: Path = repository / config.name / VERSION
-    version.mkdir(parents=True)
-    if config.backend != "python":  # Triton needs the folder, and Git and object stores drop empty ones
-        (version / ".keep").touch()
-    text = text_format.MessageToString(config, use_short_repeated_primitives=True)
-    (version.parent / CONFIG_FILE).write_text(_HEADER.format(name=spec.name) + text, encoding="utf-8")
-    return version

@@ -1,7 +1,9 @@
 """What a build was asked for: the model, and a spec file's keys under the caller's."""
 
+import glob
+import itertools
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -27,12 +29,30 @@ def read_request(model: Any, spec_keys: Mapping[str, Any]) -> Request:
     keys |= {key: _anchored(keys[key]) for key in ("source", "weights") if isinstance(keys.get(key), str)}
     if keys.get("calibrate") and isinstance(keys["calibrate"], str):  # always a path, but it may be a glob
         keys["calibrate"] = _whole_path(keys["calibrate"])
+    if samples := keys.pop("sample", None):
+        names = [samples] if isinstance(samples, str | os.PathLike) else samples
+        keys["sample"] = [_whole_path(os.fspath(name)) for name in names]
     if not isinstance(model, str | os.PathLike):
         return Request(parse_spec(keys), module=model)
     path = Path(model).expanduser()
     if path.suffix.lower() in (".yaml", ".yml"):
         return _from_spec_file(path, keys)
     return Request(parse_spec({**keys, "source": _anchored(os.fspath(model))}))
+
+
+def sample_for(model: str, sources: Sequence[str]) -> tuple[str, ...]:
+    """The sample for a model that a command builds for itself: the spec's own, or the command's sources."""
+    return on_disk(read_request(model, {}).asked.sample) or on_disk(sources)
+
+
+def on_disk(names: Sequence[str]) -> tuple[str, ...]:
+    """The names that are files, folders or globs with a match. Cameras, URLs and pipes are left out."""
+
+    def is_found(name: str) -> bool:
+        matches = itertools.chain([name], glob.iglob(name, recursive=True))  # noqa: PTH207
+        return any(os.path.isfile(match) or os.path.isdir(match) for match in matches)  # noqa: PTH112, PTH113
+
+    return tuple(name for name in names if is_found(os.path.expanduser(name)))  # noqa: PTH111
 
 
 def _anchored(name: str) -> str:

@@ -35,6 +35,7 @@ limits:
   max_pixels: 100000000
   max_bytes: 134217728
 precision: fp16
+sample: []
 topology: ensemble
 device: gpu
 backend: tensorrt_plan

@@ -59,7 +59,7 @@ class Spec(Section):
     """Pictures or videos from which int8 or fp8 gets its scales, if the model has no Q/DQ nodes."""
     sample: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
     """Pictures or videos like those that the model will see, for the build's trials and proofs."""
-    topology: Topology = "ensemble"
+    topology: Topology = "fused"
     device: Device = "auto"
     backend: Backend = "auto"
     """What runs the networks: Triton's TensorRT backend, TensorRT in a Python model, or onnxruntime."""

@@ -15,7 +15,7 @@ from boxcar_server.spec import Spec
 from boxcar_server.spec.labels import labels_from, read_labels
 from boxcar_server.spec.yaml_file import KeyPath, YamlFile
 
-PATH_KEYS = ("source", "weights", "calibrate")
+PATH_KEYS = ("source", "weights", "calibrate", "sample")
 
 
 def read_spec(path: Path | str) -> Spec:
@@ -35,6 +35,12 @@ def read_spec(path: Path | str) -> Spec:
             keys[key] = _resolve(keys[key], folder)
     if keys.get("calibrate") and isinstance(keys["calibrate"], str):
         keys["calibrate"] = str(folder / Path(keys["calibrate"]).expanduser())
+    if isinstance(samples := keys.get("sample"), str | list):
+        keys["sample"] = [
+            str(folder / Path(name).expanduser()) if isinstance(name, str) else name
+            for name in ([samples] if isinstance(samples, str) else samples)
+            if name
+        ]
     if isinstance(keys.get("labels"), str):
         keys["labels"] = folder / Path(keys["labels"]).expanduser()
     return parse_spec(keys, place=file.place)
@@ -66,9 +72,15 @@ def layered(*layers: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def write_spec(spec: Spec, path: Path | str) -> None:
-    keys = spec.model_dump(mode="json", exclude_none=True)
-    text = yaml.dump(keys, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)
-    Path(path).write_text(text, encoding="utf-8")
+    Path(path).write_text(spec_text(spec), encoding="utf-8")
+
+
+def spec_text(spec: Spec) -> str:
+    return as_yaml(spec.model_dump(mode="json", exclude_none=True))
+
+
+def as_yaml(keys: Mapping[str, Any]) -> str:
+    return yaml.dump(keys, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)
 
 
 class _Dumper(yaml.SafeDumper):

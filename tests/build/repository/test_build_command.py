@@ -147,12 +147,12 @@ def test_a_built_spec_follows_its_retrained_model(tmp_path):
     source.write_bytes(source.read_bytes().replace(np.float32(-4).tobytes(), np.float32(-5).tobytes()))
     build(out / "detector" / "boxcar.yaml", out)
     assert [path for path, file in contents(out).items() if file != before[path]] == [
-        "detector_backbone/1/backbone.onnx"
+        "detector_fused/1/backbone.onnx"
     ]
 
 
 def test_an_edit_counts_only_once_it_is_built(toy_model, tmp_path):
-    spec = build(toy_model, tmp_path, device="cpu")
+    spec = build(toy_model, tmp_path, device="cpu", topology="ensemble")
     edit(tmp_path / "detector" / "boxcar.yaml", "topology: ensemble", "topology: fused")
     assert detectors_in(tmp_path) == [spec]
 

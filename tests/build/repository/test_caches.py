@@ -24,7 +24,7 @@ def test_a_second_build_loads_no_importer_and_gives_the_same_files(toy_model, tm
 
 
 def test_a_rebuild_writes_a_graph_again_only_if_it_differs(toy_model, tmp_path):
-    graph = tmp_path / "out" / "detector_backbone" / "1" / "backbone.onnx"
+    graph = tmp_path / "out" / "detector_fused" / "1" / "backbone.onnx"
     build(toy_model, tmp_path / "out", device="cpu")
     whole, inode = graph.read_bytes(), graph.stat().st_ino
     build(toy_model, tmp_path / "out", device="cpu")
@@ -37,7 +37,7 @@ def test_a_rebuild_writes_a_graph_again_only_if_it_differs(toy_model, tmp_path):
 
 @pytest.mark.parametrize("external", [False, True])
 def test_changed_weights_are_never_served_from_the_cache(toy_model, tmp_path, external):
-    source, graph = tmp_path / "toy.onnx", "detector_backbone/1/backbone.onnx"
+    source, graph = tmp_path / "toy.onnx", "detector_fused/1/backbone.onnx"
     onnx.save(
         onnx.load(toy_model), source, save_as_external_data=external, location="data", size_threshold=100
     )

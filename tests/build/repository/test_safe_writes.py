@@ -21,7 +21,7 @@ from support.commands import run_boxcar
 from support.repositories import contents
 from support.toy import toy_frame
 
-OLD = {"device": "cpu", "outputs": ["deepstream"]}
+OLD = {"device": "cpu", "topology": "ensemble", "outputs": ["deepstream"]}
 NEW = {"device": "cpu", "topology": "fused", "limits": {"max_batch": 2}}
 
 
