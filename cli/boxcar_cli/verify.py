@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from boxcar_cli.tools.writers.paths import Outputs, input_files
+from boxcar_cli.tools.outputs import Outputs, OverwriteOption, input_files
 
 _PROBLEMS_SHOWN = 5
 _REPORT = Path("boxcar-verify.html")
@@ -31,12 +31,14 @@ def command(
         typer.Option("--name", metavar="NAME", help="The detector's name, if MODEL does not give it."),
     ] = None,
     report: Annotated[Path, typer.Option(metavar="FILE", dir_okay=False, help="The HTML report.")] = _REPORT,
+    overwrite: OverwriteOption = False,
 ) -> None:
     """Compare a served detector with its model, and name the stage where they part."""
     from boxcar_cli.tools.verify.page import report_page
     from boxcar_cli.tools.verify.running import verify
 
-    Outputs(input_files(model, sources)).claim(report)
+    outputs = Outputs(input_files(model, sources), overwrite=overwrite)
+    outputs.claim(report)
     found = verify(model, sources or (), url=url, name=name)
     print(f"reference  {found.reference}\nserved     {found.served}\nframes     {len(found.figures)}\n")
     for stage in found.stages:
@@ -49,7 +51,7 @@ def command(
         typer.echo(f"  {typer.format_filename(frame)}: {text}")
     if len(problems) > _PROBLEMS_SHOWN:
         print(f"  and {len(problems) - _PROBLEMS_SHOWN} more")
-    report.write_bytes(report_page(found))
+    outputs.write(report, report_page(found))
     print(f"The report is {report}.")
     if found.first_difference:
         raise typer.Exit(1)

@@ -30,5 +30,13 @@ def is_rtx() -> bool:
 
 @functools.cache
 def logger() -> Any:
-    """TensorRT keeps the first logger that it is given, so a process has only this one."""
-    return tensorrt().Logger(tensorrt().Logger.ERROR)
+    """TensorRT keeps the first logger that it is given, so a process has only this one.
+
+    Every builder and runtime needs it, so the standard plugins are registered here. The ONNX parser takes
+    RoiAlign, ScatterElements with a reduction and deformable convolution from them. TensorRT-RTX has none.
+    """
+    trt = tensorrt()
+    only = trt.Logger(trt.Logger.ERROR)
+    if not is_rtx():
+        trt.init_libnvinfer_plugins(only, "")
+    return only

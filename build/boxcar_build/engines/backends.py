@@ -21,6 +21,8 @@ def gpu_obstacle() -> str | None:
         return "no NVIDIA driver is installed (in Docker, pass --gpus all)"
     if not driver.gpus:
         return "the NVIDIA driver shows no GPU (see nvidia-smi and CUDA_VISIBLE_DEVICES)"
+    if too_old := hardware.old_driver(driver):
+        return too_old
     if not importlib.util.find_spec("cupy"):
         return f"CuPy is not installed: install boxcar-triton with its [cuda{driver.cuda[0]}] extra"
     if not tensorrt_api.installed_module():
@@ -47,6 +49,9 @@ def check_device(spec: Spec) -> None:
             f"the {spec.backend} backend runs on the {needed.upper()}, but the device is {spec.device}: "
             "give only one of --backend and --device"
         )
+    driver = hardware.find_driver()
+    if spec.device == "auto" and driver and driver.gpus and (too_old := hardware.old_driver(driver)):
+        log.warning("the GPU cannot be used, because %s", too_old)  # before the model is downloaded
     if spec.backend == "auto" and spec.device == "gpu" and (obstacle := gpu_obstacle()):
         raise BoxcarError(
             f"cannot build for the GPU: {obstacle}. "

@@ -47,6 +47,8 @@ def _driver(driver: hardware.Driver | None) -> Iterator[Finding]:
     else:
         yield Finding("ok", "driver", "runs CUDA up to {}.{}".format(*driver.cuda))
         yield from (Finding("ok", f"GPU {index}", str(gpu)) for index, gpu in enumerate(driver.gpus))
+        if obstacle := hardware.cuda_ipc_obstacle():
+            yield Finding("note", "CUDA IPC", obstacle, "serve the fused topology, which needs none")
 
 
 def _cupy(driver: hardware.Driver | None) -> Iterator[Finding]:
@@ -56,6 +58,8 @@ def _cupy(driver: hardware.Driver | None) -> Iterator[Finding]:
         yield _missing("CuPy", install)
     elif driver is None or not driver.gpus:
         yield Finding("note", "CuPy", "installed, but with no GPU to try it or CUDA on")
+    elif too_old := hardware.old_driver(driver):
+        yield Finding("error", "CUDA", *too_old.split(": ", 1))
     else:
         try:
             yield from _run_cupy(driver, install)

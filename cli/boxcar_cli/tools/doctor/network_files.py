@@ -81,8 +81,6 @@ def read_plan(path: Path) -> NetworkFile:
     if not is_release(version, installed_tensorrt()):
         return NetworkFile(path, nms=nms, tensorrt=version)
     trt = tensorrt_api.tensorrt()
-    if not tensorrt_api.is_rtx():
-        trt.init_libnvinfer_plugins(tensorrt_api.logger(), "")
     runtime = trt.Runtime(tensorrt_api.logger())
     engine = runtime.deserialize_cuda_engine(plan)
     if engine is None:
