@@ -41,7 +41,7 @@ def command(
         typer.Option(
             "--open",
             metavar="GROUP",
-            help="Beyond loopback, leave open: model-control, shared-memory, trace or logging. Repeatable.",
+            help="Open trace or logging, or beyond loopback model-control or shared-memory. Repeatable.",
         ),
     ] = None,
     drain_seconds: Annotated[

@@ -3,7 +3,7 @@
 import re
 import secrets
 import ssl
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from boxcar import InvalidInputError
 from boxcar.transport.address import KEY_HEADER
 
 _CLOSED_HEADER = "boxcar-endpoint-closed"
+_SET = re.compile(r"=(true|on|1)$", re.IGNORECASE)
 
 ADMIN_GROUPS = {
     "model-control": "model-repository",
@@ -19,6 +20,8 @@ ADMIN_GROUPS = {
     "logging": "logging",
 }
 """Triton's name for each group of endpoints that is closed beyond loopback."""
+_CLOSED_ON_LOOPBACK = ("trace", "logging")
+"""A proxy, or a page in the user's browser, can reach loopback, and these change what Triton records."""
 _CLIENT_GROUPS = ("inference", "metadata", "model-config", "statistics")
 
 
@@ -36,6 +39,13 @@ class Access:
     @property
     def secrets(self) -> list[str]:
         return [self._lock, self.api_key] if self.api_key else [self._lock]
+
+    def shares_memory(self, triton_flags: Iterable[str]) -> bool:
+        """Whether everyone who may infer may also use shared memory, which a user's own flags can forbid."""
+        return "shared-memory" not in self.closed and not any(
+            "shared-memory" in flag or (flag.startswith("--allow-client-shm") and not _SET.search(flag))
+            for flag in triton_flags
+        )
 
     def flags(self) -> list[str]:
         rules = []
@@ -61,7 +71,7 @@ def plan_access(*, loopback: bool, opened: Collection[str], api_key: str | None,
         raise InvalidInputError(
             "the API key must be 1 to 512 ASCII characters without spaces, as from: openssl rand -hex 32"
         )
-    closed = () if loopback else tuple(name for name in ADMIN_GROUPS if name not in opened)
+    closed = tuple(name for name in (_CLOSED_ON_LOOPBACK if loopback else ADMIN_GROUPS) if name not in opened)
     return Access(closed, _tls_files(tls.absolute()) if tls else None, api_key)
 
 

@@ -6,6 +6,7 @@ import ipaddress
 import socket
 from collections.abc import Iterator
 from dataclasses import dataclass
+from http.client import HTTPConnection
 
 from boxcar import BoxcarError, InvalidInputError
 
@@ -40,6 +41,9 @@ class Endpoints:
             "--metrics-address": http,
             "--metrics-port": self.metrics,
         }
+
+    def connect(self, port: int, timeout_s: float = 2) -> HTTPConnection:
+        return HTTPConnection(self.local_host, port, timeout=timeout_s)
 
     def listening(self, port: int) -> bool:
         try:

@@ -71,13 +71,14 @@ def serve(
         _check_backends(triton, specs)
         _warn_of_edits(source, specs)
         (scratch / "fresh").mkdir()
+        shares_memory = access.shares_memory(triton_flags)
         repository = _linked(derive(source, scratch / "fresh"), scratch / "models")
         alone = all(map(owner_of, model_folders(repository)))
         command = [
             str(triton.binary),
             f"--model-repository={repository}",
             f"--backend-directory={triton.backend_directory(scratch)}",
-            *tuning_flags(triton, specs, alone=alone, client_shm="shared-memory" not in access.closed),
+            *tuning_flags(triton, specs, alone=alone, client_shm=shares_memory),
             *triton_flags,
             *(f"{name}={value}" for name, value in endpoints.flags().items()),
             *access.flags(),

@@ -20,7 +20,11 @@ _CLAIM = "claim"
 
 @contextlib.contextmanager
 def finally_run(script: str, *arguments: object) -> Iterator[None]:
-    """Run a shell script when the block ends, or when this process dies, by SIGKILL too."""
+    """Run a shell script when the block ends, or when this process dies, by SIGKILL too.
+
+    A forked child that leaves the block runs nothing.
+    """
+    owner = os.getpid()
     command = ["/bin/sh", "-c", f"trap '' HUP INT TERM; read _; {script}", "boxcar-cleanup"]
     with subprocess.Popen(
         [*command, *map(str, arguments)], stdin=subprocess.PIPE, start_new_session=True
@@ -28,7 +32,8 @@ def finally_run(script: str, *arguments: object) -> Iterator[None]:
         try:
             yield
         finally:
-            waiter.communicate(b"\n")  # a forked child of ours may hold the pipe open, so closing won't do
+            if os.getpid() == owner:
+                waiter.communicate(b"\n")  # a forked child may hold the pipe open, so closing won't do
 
 
 @contextlib.contextmanager
@@ -88,11 +93,6 @@ class TritonProcess:
         with contextlib.suppress(psutil.Error):
             return [child for child in self._process.children() if STUB.startswith(child.name()[:15])]
         return []
-
-    def cpu_seconds(self) -> float:
-        with contextlib.suppress(psutil.Error):
-            return float(sum(sum(process.cpu_times()[:2]) for process in self.model_processes()))
-        return 0.0
 
     def erase_arguments(self, words: Iterable[str]) -> None:
         """Take secrets out of what `ps` shows, once Triton has read them; it accepts them no other way.

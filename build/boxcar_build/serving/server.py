@@ -1,10 +1,12 @@
 """The caller's handle on a supervised Triton."""
 
+import os
 import sys
 import threading
 import time
 from collections.abc import Sequence
 
+from boxcar import BoxcarError
 from boxcar_build.serving.supervisor import Launch, Supervisor
 from boxcar_server.spec import Spec
 
@@ -22,6 +24,7 @@ class Server:
         self.metrics_url = endpoints.url("http", endpoints.metrics) + "/metrics"
         self.log_path = launch.log_path
         self.detectors = tuple(detectors)
+        self._owner = os.getpid()
         self._supervisor = supervisor = Supervisor(launch)
         try:
             threading.Thread(target=supervisor.run, name="boxcar-serve", daemon=True).start()
@@ -39,12 +42,19 @@ class Server:
 
     def wait(self) -> None:
         """Block while the server runs. Raises if something else ends Triton, or it cannot be restarted."""
+        if os.getpid() != self._owner:
+            raise BoxcarError("only the process that started a server can wait for it, not a forked child")
         while self._supervisor.running:
             time.sleep(_IDLE_POLL_S)
         self._raise_failure()
 
     def stop(self, *, drain_s: float = 0) -> None:
-        """Give accepted requests up to `drain_s` to finish, then end everything. Ctrl-C cuts that short."""
+        """Give accepted requests up to `drain_s` to finish, then end everything. Ctrl-C cuts that short.
+
+        In a forked child it does nothing, since the server is the parent's.
+        """
+        if os.getpid() != self._owner:
+            return
         try:
             self._stop(drain_s)
         finally:

@@ -10,12 +10,13 @@ import pytest
 
 from boxcar import AuthenticationError, BoxcarError, Client, InvalidInputError
 from boxcar_build import serve
+from boxcar_build.serving.access import plan_access
 from support.answers import numbered_frame
 from support.commands import FREE_PORTS, boxcar, run_boxcar, running, write_certificate
 from support.guarded import HTTP_CALLS, answering
 
 KEY = "s3same=,:$(open)"
-EVERYTHING = list(HTTP_CALLS)
+ON_LOOPBACK = [group for group in HTTP_CALLS if group not in ("trace", "logging")]
 
 
 def test_a_key_guards_all_but_health_and_shows_nowhere(echo):
@@ -23,7 +24,7 @@ def test_a_key_guards_all_but_health_and_shows_nowhere(echo):
     with running(command, environment={"BOXCAR_API_KEY": KEY}, stderr=subprocess.STDOUT) as server:
         assert list(answering(server)) == ["health"]
         assert list(answering(server, KEY[:-1])) == ["health"]
-        assert list(answering(server, KEY)) == EVERYTHING
+        assert list(answering(server, KEY)) == ON_LOOPBACK
 
         parent = psutil.Process(server.process.pid)
         (triton,) = (child for child in parent.children() if child.name() == "tritonserver")
@@ -33,6 +34,29 @@ def test_a_key_guards_all_but_health_and_shows_nowhere(echo):
         assert KEY not in Path(f"/proc/{triton.pid}/fd/1").read_text()
         server.process.send_signal(signal.SIGINT)
         assert KEY not in server.printed + server.process.communicate()[0]
+
+
+@pytest.mark.parametrize("opened", [[], ["logging"]])
+def test_on_loopback_trace_and_logging_are_closed_unless_opened(echo, opened):
+    with serve(echo, open_endpoints=opened) as server:
+        assert list(answering(server)) == ON_LOOPBACK + opened
+
+
+@pytest.mark.parametrize(
+    ("options", "flags", "shares"),
+    [
+        ({"loopback": True}, [], True),
+        ({"loopback": True, "api_key": KEY}, ["--allow-client-shm=true"], True),
+        ({"loopback": True}, ["--allow-client-shm=false"], False),
+        ({"loopback": True}, ["--allow-client-shm", "0"], False),
+        ({"loopback": True}, ["--grpc-restricted-protocol", "statistics,shared-memory:admin=x"], False),
+        ({"loopback": False, "api_key": KEY}, [], False),
+        ({"loopback": False, "opened": ["shared-memory"]}, [], True),
+    ],
+)
+def test_memory_is_shared_only_where_every_caller_may(options, flags, shares):
+    access = plan_access(**{"opened": [], "api_key": None, "tls": None, **options})
+    assert access.shares_memory(flags) == shares
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 import os
 import signal
 import subprocess
+import sys
 from concurrent.futures import wait
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 
 from boxcar_build import serve
 from boxcar_build.serving.process import is_dead
+from support import ROOT
 from support.answers import assert_answers_frame, numbered_frame
 from support.commands import FREE_PORTS, boxcar, running
 from support.operating import is_ready, processes_of, wait_until, waiting_requests
@@ -53,6 +55,25 @@ def test_the_next_server_removes_the_shared_memory_of_one_that_was_killed_whole(
     with serve(echo):
         assert not [*Path("/dev/shm").glob(f"boxcar_{pid}_*")]
     assert in_use and all(region.exists() for region in in_use)
+
+
+FORKS = """
+import os, sys
+from boxcar_build import serve
+from support.operating import is_ready
+
+with serve(sys.argv[1], drain_s=1000) as server:
+    first = server.pid
+    if (child := os.fork()) == 0:
+        sys.exit()
+    print(os.waitpid(child, 0)[1], is_ready(server), server.pid == first, server.log_path.exists())
+    server.stop()
+"""
+
+
+def test_a_forked_child_leaves_the_block_and_its_parents_server_goes_on(echo):
+    printed = subprocess.check_output([sys.executable, "-c", FORKS, echo], cwd=ROOT / "tests", timeout=300)
+    assert printed.split() == [b"0", b"True", b"True", b"True"]
 
 
 def test_a_second_ctrl_c_ends_the_drain(echo, tmp_path):
