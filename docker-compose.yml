@@ -60,7 +60,7 @@ services:
       resources:
         reservations:
           devices:
-            - {driver: nvidia, count: all, capabilities: [gpu]}
+            - {driver: nvidia, count: all, capabilities: [gpu, compute, utility, video]}
 
   cpu:
     <<: *server

@@ -42,6 +42,8 @@ RUN --mount=from=tools,source=/tools,target=/tools \
  && python3 -c 'import numpy, tensorrt; assert numpy.__version__ < "2"' \
  && install -d -o 1000 -g 1000 /cache
 ENV HOME=/tmp XDG_CACHE_HOME=/cache CUDA_CACHE_PATH=/cache/cuda
+# `video` mounts the driver's library for the GPU's video decoders.
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility,video
 USER 1000:1000
 EXPOSE 8000 8001 8002
 ENTRYPOINT ["boxcar"]

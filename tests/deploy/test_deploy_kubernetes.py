@@ -32,6 +32,7 @@ EVERYTHING = {
     "env": [{"name": "HF_HUB_OFFLINE", "value": "1"}],
     "tritonFlags": ["--id=from values"],
     "podAnnotations": {"team": "vision"},
+    "runtimeClassName": "nvidia",
     "nodeSelector": {"pool": "gpu"},
 }
 
@@ -78,6 +79,9 @@ def test_the_engine_is_built_on_the_gpus_that_serve_it():
     pod = pod_of(manifests)["spec"]
     for container in pod["initContainers"] + pod["containers"]:
         assert container["resources"]["limits"]["nvidia.com/gpu"] == 2
+        assert container["env"] == [{"name": "NVIDIA_DRIVER_CAPABILITIES", "value": "compute,utility,video"}]
+    assert "runtimeClassName" not in pod
+    assert pod_of(render(EVERYTHING))["spec"]["runtimeClassName"] == "nvidia"
     spec = parse_spec(yaml.safe_load(manifests["ConfigMap", "demo-boxcar"]["data"]["boxcar.yaml"]))
     assert (spec.device, spec.serving.gpus, spec.serving.instances) == ("gpu", (0, 1), 2)
 

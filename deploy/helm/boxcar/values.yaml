@@ -12,10 +12,10 @@ model:
   name: detector
   # Any volume source, such as {persistentVolumeClaim: {claimName: models}}.
   volume: {}
-  # Further keys of boxcar.yaml, such as `topology: fused`, which is faster and bears overload better.
+  # Further keys of boxcar.yaml, such as `precision: fp32`.
   spec:
     serving:
-      # Of each step, on each GPU. Each needs two cores and 6 GiB of the GPU, so raise it with `resources`.
+      # Model processes on each GPU. Each needs two cores, so raise it with `resources`.
       # Left to itself, a build would count the node's cores and not the pod's.
       instances: 2
 
@@ -83,6 +83,8 @@ autoscaling:
 env: []
 tritonFlags: []
 podAnnotations: {}
+# k3s and some other clusters give a pod its GPU only with `nvidia` here.
+runtimeClassName: ""
 nodeSelector: {}
 tolerations:
   - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}

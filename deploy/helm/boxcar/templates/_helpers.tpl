@@ -30,12 +30,17 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- $gpus := int .Values.gpu.count -}}
 {{- $tag := .Values.image.tag | default (printf "%s%s" .Chart.AppVersion (ternary "" "-cpu" (gt $gpus 0))) -}}
 {{- $resources := deepCopy .Values.resources -}}
+{{- $env := .Values.env -}}
 {{- if $gpus -}}
+{{- /* `video` mounts the driver's decoder library. An entry of the user's replaces this one. */ -}}
+{{- if not (contains "\"NVIDIA_DRIVER_CAPABILITIES\"" (toJson $env)) -}}
+{{- $env = prepend $env (dict "name" "NVIDIA_DRIVER_CAPABILITIES" "value" "compute,utility,video") -}}
+{{- end -}}
 {{- $resources = mergeOverwrite $resources (dict "limits" (dict .Values.gpu.resource $gpus)) -}}
 {{- end -}}
 image: {{ printf "%s:%s" .Values.image.repository $tag | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
-env: {{ toJson .Values.env }}
+env: {{ toJson $env }}
 resources: {{ toJson $resources }}
 terminationMessagePolicy: FallbackToLogsOnError
 securityContext:

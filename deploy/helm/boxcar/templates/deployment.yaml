@@ -41,6 +41,9 @@ spec:
         - name: {{ quote . }}
         {{- end }}
       {{- end }}
+      {{- with .Values.runtimeClassName }}
+      runtimeClassName: {{ quote . }}
+      {{- end }}
       nodeSelector: {{ toJson .Values.nodeSelector }}
       tolerations: {{ toJson .Values.tolerations }}
       affinity: {{ toJson .Values.affinity }}
