@@ -39,6 +39,7 @@ log = logging.getLogger(__name__)
 def serve(
     repository_or_model: str | os.PathLike[str],
     *,
+    sample: Sequence[str] = (),
     host: str = "127.0.0.1",
     grpc_port: int = 0,
     http_port: int = 0,
@@ -52,7 +53,8 @@ def serve(
     """Run Triton for the length of the block, on any model repository or on a model built for the occasion.
 
     The repository may be read-only. Port 0 asks for a free port. Leaving the block gives accepted requests
-    up to `drain_s` to finish. The other options are those of `boxcar serve`.
+    up to `drain_s` to finish. `sample` names pictures or videos for the build. The other options are those
+    of `boxcar serve`.
     """
     triton = find_triton()
     triton.check_numpy()
@@ -66,13 +68,15 @@ def serve(
         access = plan_access(loopback=loopback, opened=open_endpoints, api_key=api_key, tls=tls)
         scratch = _scratch_folder()
         stack.enter_context(finally_run('rm -rf "$1"', scratch))
-        source = _repository_of(repository_or_model, scratch)
+        source = _repository_of(repository_or_model, scratch, sample)
         specs = detectors_in(source)
         _check_backends(triton, specs)
         _warn_of_edits(source, specs)
         (scratch / "fresh").mkdir()
         shares_memory = access.shares_memory(triton_flags)
-        repository = _linked(derive(source, scratch / "fresh"), scratch / "models")
+        repository = _linked(
+            derive(source, scratch / "fresh", by_reference=shares_memory), scratch / "models"
+        )
         alone = all(map(owner_of, model_folders(repository)))
         command = [
             str(triton.binary),
@@ -97,11 +101,11 @@ def _scratch_folder() -> Path:
     return Path(tempfile.mkdtemp(prefix="boxcar-", dir=parent if shlex.quote(parent) == parent else "/tmp"))
 
 
-def _repository_of(source: str | os.PathLike[str], scratch: Path) -> Path:
+def _repository_of(source: str | os.PathLike[str], scratch: Path, sample: Sequence[str]) -> Path:
     folder = Path(source).expanduser().absolute()
     if not folder.is_dir():
         folder = scratch / "built"
-        build(source, folder)
+        build(source, folder, sample=sample)
     elif not any(versions_of(model) or (model / CONFIG_FILE).exists() for model in model_folders(folder)):
         raise InvalidInputError(
             f"{source} holds no models. Write some with: {build_command('MODEL', folder)}"
