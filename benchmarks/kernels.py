@@ -33,7 +33,7 @@ from boxcar_server.ops.keys import Keys, make_keys
 from boxcar_server.ops.nms import nms
 from boxcar_server.ops.table import frames_of
 from boxcar_server.ops.top_k import top_k
-from boxcar_server.runtime.runners import capture
+from boxcar_server.runtime.graphs import capture
 from boxcar_server.runtime.timing import graph_seconds
 from boxcar_server.stages.stage import CANDIDATES, FOUND, TABLE, run_stages
 

@@ -19,7 +19,7 @@ from google.protobuf import text_format
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from boxcar.contract.geometry import Placement
-from boxcar_build.repository.step_configs import declare, instance_count
+from boxcar_build.repository.step_configs import declare
 from boxcar_server.arrays import Array
 from boxcar_server.published import Tensor
 from boxcar_server.spec import BACKBONE, Spec
@@ -40,7 +40,7 @@ def write_raw_head(repository: Path, spec: Spec, networks: Path) -> None:
         max_batch_size=spec.limits.max_batch,
         input=[declare(Tensor(name, "float32", shape)) for name, shape in network.inputs.items()],
         output=[declare(Tensor(name, "float32", shape)) for name, shape in network.outputs.items()],
-        instance_group=[{"count": instance_count(spec), "kind": f"KIND_{spec.device.upper()}"}],
+        instance_group=[{"count": spec.serving.instance_count, "kind": f"KIND_{spec.device.upper()}"}],
         dynamic_batching={},
     )
     config.parameters["networks"].string_value = str(networks)

@@ -11,9 +11,9 @@ import triton_python_backend_utils as triton
 
 from boxcar_server.arrays import Array, cupy
 from boxcar_server.runtime.engine import batch_buckets
+from boxcar_server.runtime.graphs import capture
 from boxcar_server.runtime.memory import copy_into, copy_to, pinned
 from boxcar_server.runtime.networks import load_network
-from boxcar_server.runtime.runners import capture
 from boxcar_server.spec import BACKBONE, SPEC_FILE, Spec
 from boxcar_server.spec.file import read_spec
 

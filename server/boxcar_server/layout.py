@@ -5,13 +5,15 @@ runs, `NETWORK.onnx` and on a GPU `NETWORK.plan`. Its config names its role in `
 """
 
 from dataclasses import dataclass
+from typing import Literal
 
-from boxcar.contract import wire
-from boxcar_server.ops.table import row_words
+from boxcar.contract import references, wire
+from boxcar_server import ticket
 from boxcar_server.published import Tensor, result_tensors
+from boxcar_server.runtime.slots import slot_count
 from boxcar_server.spec import BACKBONE, Output, Spec
-from boxcar_server.stages.pipeline import Role
-from boxcar_server.stages.stage import TABLE
+
+Role = Literal["preprocess", "backbone", "postprocess", "fused"]
 
 ROLE_PARAMETER = "boxcar_role"
 
@@ -21,42 +23,41 @@ class Step:
     role: Role
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
-    feeds: tuple[Tensor, ...]
-    """What its stages read: its inputs, or the table that it makes for its frames."""
-
-    @property
-    def takes_frames(self) -> bool:
-        """Its inputs are then optional and ragged, and a request carries exactly one of them."""
-        return self.role in ("preprocess", "fused")
-
-    @property
-    def runs_networks(self) -> bool:
-        return self.role in ("backbone", "fused")
-
-    @property
-    def answers(self) -> bool:
-        return self.role in ("postprocess", "fused")
+    takes_frames: bool = False
+    """Its inputs are then optional and ragged, and a request carries exactly one of them."""
+    runs_networks: bool = False
+    witnesses: tuple[Tensor, ...] = ()
+    """Optional inputs that it does not read. It only looks at where they lie; see steps/handover.py."""
 
 
-def steps_of(spec: Spec) -> tuple[Step, ...]:
+def steps_of(spec: Spec, *, by_reference: bool = False) -> tuple[Step, ...]:
     """In the order that a request visits them. Each is served as `NAME_ROLE`."""
-    whole = fused_step(spec)
+    frames, results = _frame_inputs(spec, by_reference), result_tensors(spec)
     if spec.topology == "fused":
-        return (whole,)
-    network = spec.networks[BACKBONE]
-    pixels = tuple(Tensor(name, spec.tensor_dtype, shape) for name, shape in network.inputs.items())
-    head = tuple(Tensor(name, spec.tensor_dtype, shape) for name, shape in network.outputs.items())
-    table = whole.feeds
+        return (Step("fused", frames, results, takes_frames=True, runs_networks=True),)
+    pixels, head = backbone_tensors(spec)
+    tickets = Tensor(ticket.NAME, "int32", (ticket.WORDS,))
+    witnesses = pixels if spec.backend == "tensorrt_plan" else ()
     return (
-        Step("preprocess", whole.inputs, pixels + table, feeds=table),
-        Step("backbone", pixels, head, feeds=pixels),
-        Step("postprocess", head + table, whole.outputs, feeds=head + table),
+        Step("preprocess", frames, (*pixels, tickets), takes_frames=True),
+        Step("backbone", pixels, head, runs_networks=True),
+        Step("postprocess", (*head, tickets), results, witnesses=witnesses),
     )
 
 
-def fused_step(spec: Spec) -> Step:
-    table = Tensor(TABLE, "int32", (row_words(len(spec.labels)),))
-    return Step("fused", _frame_inputs(spec), result_tensors(spec), feeds=(table,))
+def backbone_tensors(spec: Spec) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
+    """Its inputs and its outputs."""
+    network = spec.networks[BACKBONE]
+    pixels, head = (
+        tuple(Tensor(name, spec.tensor_dtype, shape) for name, shape in shapes.items())
+        for shapes in (network.inputs, network.outputs)
+    )
+    return pixels, head
+
+
+def frames_ahead(spec: Spec) -> int:
+    """How many frames an ensemble's first process may have in the later steps: enough to fill their slots."""
+    return 2 * slot_count(spec) * spec.limits.pooled_batch
 
 
 def drop_in_input(output: Output) -> str:
@@ -64,10 +65,11 @@ def drop_in_input(output: Output) -> str:
     return "boxcar_" + output.replace("-", "_")
 
 
-def _frame_inputs(spec: Spec) -> tuple[Tensor, ...]:
+def _frame_inputs(spec: Spec, by_reference: bool) -> tuple[Tensor, ...]:
     canvas = (3, spec.input.height, spec.input.width)
     return (
         Tensor(wire.IMAGES, "uint8", (-1, -1, 3)),
         Tensor(wire.ENCODED, "bytes", (1,)),
         *(Tensor(drop_in_input(output), "float32", canvas) for output in spec.outputs),
+        *([Tensor(references.INPUT, "int64", (references.WORDS,))] if by_reference else []),
     )

@@ -7,7 +7,7 @@ import numpy as np
 
 from boxcar_cli.tools.verify.reference import with_fields
 from boxcar_server.ops.table import FLAGS, GEOMETRY, Flag
-from boxcar_server.runtime import runners
+from boxcar_server.runtime import networks
 from boxcar_server.stages import common, single
 
 MODEL_PY = """\
@@ -77,7 +77,7 @@ class Switched:
 
 
 def plant(switch):
-    from boxcar_server.steps import intake
+    from boxcar_server.steps import tables
 
     for module, name, *faults in (
         (common, "letterbox", swapped_channels, pad_off_by_one),
@@ -85,8 +85,8 @@ def plant(switch):
         (common, "nms", edge_pixels_in_iou),
         (common, "collect", inverse_pad_off_by_one),
         (single, "prototype_masks", masks_upside_down),
-        (intake, "table_for", raised_threshold),
+        (tables, "table_for", raised_threshold),
     ):
         setattr(module, name, Switched(getattr(module, name), faults, Path(switch)))
-    load = runners.load_network
-    runners.load_network = lambda *args: Switched(load(*args), [other_weights, overflow], Path(switch))
+    load = networks.load_network
+    networks.load_network = lambda *args: Switched(load(*args), [other_weights, overflow], Path(switch))

@@ -8,7 +8,14 @@ from boxcar_server.layout import steps_of
 from boxcar_server.spec import Spec
 
 
-def configs_of(spec: Spec, *, by_reference: bool = False) -> list[ModelConfig]:
-    """The public models, then the steps. `by_reference` opens that route, which only `serve` may do."""
-    public = [ensemble_config(spec, model) for model in public_models(spec)]
-    return [*public, *(step_config(spec, step) for step in steps_of(spec))]
+def configs_of(spec: Spec, *, by_reference: bool = False, generation: str = "") -> list[ModelConfig]:
+    """The public models, then the steps.
+
+    `by_reference` opens that route, which only `serve` may do. A `generation` is added to the steps'
+    names, so that they can be loaded beside those of another build.
+    """
+    models, steps = public_models(spec, by_reference=by_reference), steps_of(spec, by_reference=by_reference)
+    return [
+        *(ensemble_config(spec, model, generation) for model in models),
+        *(step_config(spec, step, generation) for step in steps),
+    ]

@@ -4,13 +4,15 @@ from dataclasses import dataclass, replace
 
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
-from boxcar.contract import wire
+from boxcar.contract import references, wire
 from boxcar_build.repository.step_configs import declare, step_name
 from boxcar_server.layout import drop_in_input, steps_of
 from boxcar_server.published import Tensor, model_info, result_tensors
 from boxcar_server.spec import Output, Spec
 from boxcar_server.stages.stage import FLOAT_CLASSES
 
+_SUFFIXES = {wire.IMAGES: "", wire.ENCODED: wire.ENCODED_SUFFIX, references.INPUT: references.MODEL_SUFFIX}
+"""Of the models' names, by their inputs."""
 DROP_IN_OUTPUTS: dict[Output, dict[str, str]] = {
     "batched-nms": {
         wire.COUNT: "num_detections",
@@ -39,12 +41,15 @@ class PublicModel:
     """By the name that the last step has for it."""
 
 
-def public_models(spec: Spec) -> list[PublicModel]:
-    frames = {tensor.name: tensor for tensor in steps_of(spec)[0].inputs}
+def public_models(spec: Spec, *, by_reference: bool = False) -> list[PublicModel]:
+    frames = {tensor.name: tensor for tensor in steps_of(spec, by_reference=by_reference)[0].inputs}
     results = {tensor.name: tensor for tensor in result_tensors(spec) if tensor.name != FLOAT_CLASSES}
     return [
-        PublicModel(spec.name, {wire.IMAGES: frames[wire.IMAGES]}, results),
-        PublicModel(spec.name + wire.ENCODED_SUFFIX, {wire.ENCODED: frames[wire.ENCODED]}, results),
+        *(
+            PublicModel(spec.name + suffix, {name: frames[name]}, results)
+            for name, suffix in _SUFFIXES.items()
+            if name in frames
+        ),
         *(drop_in(spec, output) for output in spec.outputs),
     ]
 
@@ -64,7 +69,7 @@ def drop_in(spec: Spec, output: Output) -> PublicModel:
     )
 
 
-def ensemble_config(spec: Spec, model: PublicModel) -> ModelConfig:
+def ensemble_config(spec: Spec, model: PublicModel, generation: str = "") -> ModelConfig:
     config = ModelConfig(
         name=model.name,
         platform="ensemble",
@@ -79,13 +84,13 @@ def ensemble_config(spec: Spec, model: PublicModel) -> ModelConfig:
         if step is steps[0]:
             taken = {name: tensor.name for name, tensor in model.inputs.items()}
         else:
-            taken = {tensor.name: passed[tensor.name] for tensor in step.inputs}
+            taken = {tensor.name: passed[tensor.name] for tensor in step.inputs + step.witnesses}
         if step is steps[-1]:
             given = {name: tensor.name for name, tensor in model.outputs.items()}
         else:  # a network's tensors may have any name, a public one too
             given = {tensor.name: f"{step.role}.{tensor.name}" for tensor in step.outputs}
         passed |= given
         config.ensemble_scheduling.step.add(
-            model_name=step_name(spec, step), model_version=-1, input_map=taken, output_map=given
+            model_name=step_name(spec, step, generation), model_version=-1, input_map=taken, output_map=given
         )
     return config

@@ -7,6 +7,7 @@ from tritonclient.grpc.model_config_pb2 import (
     TYPE_FP16,
     TYPE_FP32,
     TYPE_INT32,
+    TYPE_INT64,
     TYPE_STRING,
     TYPE_UINT8,
     ModelConfig,
@@ -14,8 +15,9 @@ from tritonclient.grpc.model_config_pb2 import (
 )
 
 from boxcar.contract import wire
-from boxcar_server.layout import ROLE_PARAMETER, Step, steps_of
+from boxcar_server.layout import ROLE_PARAMETER, Step, frames_ahead, steps_of
 from boxcar_server.published import Tensor
+from boxcar_server.runtime.slots import slot_count
 from boxcar_server.spec import BACKBONE, Spec
 
 DATA_TYPES = {
@@ -23,6 +25,7 @@ DATA_TYPES = {
     "float16": TYPE_FP16,
     "float32": TYPE_FP32,
     "int32": TYPE_INT32,
+    "int64": TYPE_INT64,
     "uint8": TYPE_UINT8,
 }
 THREAD_AN_INSTANCE = "--backend-config=tensorrt,execution-policy=BLOCKING"
@@ -30,30 +33,23 @@ THREAD_AN_INSTANCE = "--backend-config=tensorrt,execution-policy=BLOCKING"
 _LAST_RESORT = 1_000_000_000
 
 
-def step_name(spec: Spec, step: Step) -> str:
-    return f"{spec.name}_{step.role}"
+def step_name(spec: Spec, step: Step, generation: str = "") -> str:
+    return "_".join(filter(None, (spec.name, step.role, generation)))
 
 
 def runs_in_python(spec: Spec, step: Step) -> bool:
     return not (step.role == "backbone" and spec.backend == "tensorrt_plan")
 
 
-def instance_count(spec: Spec) -> int:
-    """Of each step, on each GPU. While one instance copies frames on the host, another has the GPU.
-
-    Never one by default: with a bounded queue, Triton's batcher can miss the moment that a lone
-    instance comes free, and then sleeps for half a second.
-    """
-    return spec.serving.instances or 2
-
-
-def step_config(spec: Spec, step: Step) -> ModelConfig:
-    config = ModelConfig(name=step_name(spec, step), max_batch_size=spec.limits.max_batch)
+def step_config(spec: Spec, step: Step, generation: str = "") -> ModelConfig:
+    config = ModelConfig(name=step_name(spec, step, generation), max_batch_size=spec.limits.pooled_batch)
     for tensor in step.inputs:
         config.input.add(**declare(tensor), optional=step.takes_frames, allow_ragged_batch=step.takes_frames)
+    for tensor in step.witnesses:
+        config.input.add(**declare(tensor), optional=True)
     for tensor in step.outputs:
         config.output.add(**declare(tensor))
-    _add_queue(config, spec)
+    _add_queue(config, spec, step)
     _add_instances(config, spec)
     _add_warm_up(config, spec, step)
     if runs_in_python(spec, step):
@@ -68,21 +64,29 @@ def declare(tensor: Tensor) -> dict[str, object]:
 
 
 def cuda_pool_bytes(spec: Spec) -> int:
-    """The most that the tensors between steps can take of one GPU's pool, with every queue full."""
+    """The most that the tensors between steps can take of one GPU's pool, under any load."""
     if spec.device == "cpu":
         return 0
     between = [tensor for step in steps_of(spec)[:-1] for tensor in step.outputs]
     frame_bytes = sum(math.prod(tensor.shape) * np.dtype(tensor.dtype).itemsize for tensor in between)
-    # Beside the queue, each instance writes one batch and reads one, and Triton forms two ahead for it.
-    batches = spec.serving.max_queue + 4 * instance_count(spec) * len(spec.serving.gpus)
-    return batches * spec.limits.max_batch * frame_bytes
+    # Triton copies a batch into the pool once more for each process that reads it.
+    copies = spec.serving.instance_count * spec.limits.pooled_batch
+    return (_frames_past_first_step(spec) + copies) * frame_bytes
 
 
-def _add_queue(config: ModelConfig, spec: Spec) -> None:
-    """Every step gets the same bound: a quick first step only moves the backlog to the next queue."""
+def _frames_past_first_step(spec: Spec) -> int:
+    """Each of its processes stops taking requests at `frames_ahead`, but still empties its slots."""
+    each = frames_ahead(spec) + slot_count(spec) * spec.limits.pooled_batch
+    return each * spec.serving.instance_count * len(spec.serving.gpus)
+
+
+def _add_queue(config: ModelConfig, spec: Spec, step: Step) -> None:
+    """Overload is refused at the first step. The later queues have room for all that it lets through."""
     config.dynamic_batching.max_queue_delay_microseconds = spec.serving.queue_delay_us
     policy = config.dynamic_batching.default_queue_policy
-    policy.max_queue_size = spec.serving.max_queue
+    policy.max_queue_size = max(
+        spec.serving.max_queue, 0 if step.takes_frames else _frames_past_first_step(spec)
+    )
     policy.default_timeout_microseconds = math.ceil(spec.serving.queue_timeout_s * 1e6)
     policy.allow_timeout_override = True
 
@@ -90,9 +94,9 @@ def _add_queue(config: ModelConfig, spec: Spec) -> None:
 def _add_instances(config: ModelConfig, spec: Spec) -> None:
     """Under light load one instance takes every request, which spares the GPU a switch of context."""
     if spec.device == "cpu":
-        config.instance_group.add(count=instance_count(spec), kind=ModelInstanceGroup.KIND_CPU)
+        config.instance_group.add(count=spec.serving.instance_count, kind=ModelInstanceGroup.KIND_CPU)
         return
-    for count, priority in ((1, 1), (instance_count(spec) - 1, _LAST_RESORT)):
+    for count, priority in ((1, 1), (spec.serving.instance_count - 1, _LAST_RESORT)):
         if count:
             group = config.instance_group.add(count=count, kind=ModelInstanceGroup.KIND_GPU)
             group.gpus.extend(spec.serving.gpus)

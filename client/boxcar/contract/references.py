@@ -11,6 +11,7 @@ import os
 import secrets
 import weakref
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -35,8 +36,8 @@ class SegmentId(NamedTuple):
         return f"boxcar-frames-{self.secret_high:x}-{self.secret_low:x}"
 
     @property
-    def path(self) -> str:
-        return f"/proc/{self.pid}/fd/{self.descriptor}"
+    def path(self) -> Path:
+        return Path(f"/proc/{self.pid}/fd/{self.descriptor}")
 
 
 class Segment:

@@ -31,6 +31,12 @@ def letterbox(frames: Sequence[Array], table: Array, *, recipe: Input, dtype: st
     return canvas
 
 
+def shrunk(pixels: NDArray[np.uint8], row: Array) -> NDArray[np.uint8]:
+    """Host pixels at the size that their table row places them in. The letterbox then only copies them."""
+    height, width = frames_of(row[None])[0][["placed_height", "placed_width"]].item()
+    return np.array(_resize(pixels, height, width, rounded=True), np.uint8)
+
+
 def _twin(
     frames: Sequence[Array], table: Array, shape: tuple[int, ...], colours: Array, bgr: bool, rounded: bool
 ) -> NDArray[np.float32]:

@@ -1,1 +1,1 @@
-"""Running a list of stages on the CPU or, as CUDA graphs, on a GPU."""
+"""Slots: each runs a list of stages on the CPU or, as CUDA graphs, on a GPU."""

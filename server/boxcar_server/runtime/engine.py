@@ -1,5 +1,6 @@
 """Running a TensorRT plan on the current CuPy stream."""
 
+import copy
 from pathlib import Path
 from typing import Any
 
@@ -27,8 +28,7 @@ class Engine:
                 f"TensorRT {trt.__version__} cannot load the {name} plan of {spec.name}. It was built for "
                 "another version or GPU, or is damaged: start with `boxcar serve`, which rebuilds it"
             )
-        self._workspace = cupy().empty(max(self._engine.device_memory_size_v2, 1), "uint8")
-        self._contexts: dict[int, Any] = {}
+        self._start_afresh()
         self._sizes = engine_batches(spec, name)
         self._config = trt.ExecutionContextAllocationStrategy.USER_MANAGED
         if is_rtx():
@@ -51,8 +51,18 @@ class Engine:
                 copy_into(outputs[output], start, array[: len(source) - start])
         return outputs
 
+    def sibling(self) -> "Engine":
+        """An engine that shares these weights and may run at the same time, on another stream."""
+        other = copy.copy(self)
+        other._start_afresh()
+        return other
+
     def compiled_kernels(self) -> bytes:
         return bytes(self._kernels.serialize())
+
+    def _start_afresh(self) -> None:
+        self._workspace = cupy().empty(max(self._engine.device_memory_size_v2, 1), "uint8")
+        self._contexts: dict[int, Any] = {}
 
     def _rtx_config(self, kernels: bytes) -> Any:
         trt, config = tensorrt(), self._engine.create_runtime_config()
@@ -100,7 +110,7 @@ class Engine:
 
 def engine_batches(spec: Spec, name: str) -> list[int]:
     """The batch sizes that a network's engine runs at, in the order of its profiles."""
-    return batch_buckets(spec.limits.max_batch) if spec.networks[name].batches else [1]
+    return batch_buckets(spec.limits.pooled_batch) if spec.networks[name].batches else [1]
 
 
 def load_engine(spec: Spec, folder: Path, name: str) -> Engine:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from boxcar_server.runtime.engine import load_engine
+from boxcar_server.runtime.engine import Engine, load_engine
 from boxcar_server.spec import Network, Spec
 from boxcar_server.stages.stage import Tensors
 
@@ -14,6 +14,19 @@ def load_network(spec: Spec, folder: Path, name: str) -> Callable[[Tensors], Ten
     if spec.device == "gpu":
         return load_engine(spec, folder, name)
     return _load_onnx(folder / f"{name}.onnx", spec.networks[name])
+
+
+class SharedNetworks:
+    """Loads each network's weights once. What `load` returns at two calls may run at the same time."""
+
+    def __init__(self, spec: Spec, folder: Path) -> None:
+        self._spec, self._folder = spec, folder
+        self._loaded: dict[str, Callable[[Tensors], Tensors]] = {}
+
+    def load(self, name: str) -> Callable[[Tensors], Tensors]:
+        if first := self._loaded.get(name):
+            return first.sibling() if isinstance(first, Engine) else first
+        return self._loaded.setdefault(name, load_network(self._spec, self._folder, name))
 
 
 def _load_onnx(path: Path, network: Network) -> Callable[[Tensors], Tensors]:

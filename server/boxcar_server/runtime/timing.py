@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from boxcar_server.arrays import cupy
-from boxcar_server.runtime.runners import capture
+from boxcar_server.runtime.graphs import capture
 from boxcar_server.stages.stage import Stage, Tensors
 
 _ROUNDS, _REPLAYS = 7, 10

@@ -19,21 +19,24 @@ class Uploads:
     def __init__(self) -> None:
         self._block = cupy().cuda.Memory(_SMALLEST)
         self._device = cupy().cuda.Device().id
+        self.left_in_place = False
+        """Whether the last batch had such a frame, which is then read until the batch is finished."""
 
     def place(self, frames: Sequence[Array], table: NDArray[np.int32]) -> None:
-        """Enqueue the uploads, and write each frame's address and strides into its row."""
+        """Enqueue the uploads, and write into each frame's row where its pixels are."""
         absent = [on_host(frame) or frame.data.device_id != self._device for frame in frames]
+        self.left_in_place = not all(absent)
         self._reserve(sum(map(_padded, itertools.compress(frames, absent))))
-        free, memory = self._block.ptr, table[:, MEMORY].view(np.uint32)
-        for row, frame in enumerate(frames):
-            if absent[row]:
+        free, rows = self._block.ptr, []
+        for frame, is_absent in zip(frames, absent, strict=True):
+            if is_absent:
                 frame = frame if frame.flags.c_contiguous else frame.copy(order="C")
                 address, free = free, free + _padded(frame)
                 copy_to(address, frame)
             else:
                 address = frame.data.ptr
-            words = (address, address >> 32, *frame.strides[:2], *frame.shape[:2])
-            memory[row] = [word & 0xFFFF_FFFF for word in words]
+            rows.append((address, address >> 32, *frame.strides[:2], *frame.shape[:2]))
+        table[: len(rows), MEMORY] = np.array(rows, np.int64)  # Each word keeps its low 32 bits.
 
     def _reserve(self, needed: int) -> None:
         """Grow by doubling. A block that a few huge photos needed is not kept."""

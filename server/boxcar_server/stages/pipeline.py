@@ -1,22 +1,19 @@
 """The stages that serve a spec. The same list runs on NumPy arrays and on CuPy arrays."""
 
-from typing import Literal
-
 from boxcar_server.spec import BACKBONE, Spec
 from boxcar_server.stages import rcnn, single
 from boxcar_server.stages.common import letterbox_stage
 from boxcar_server.stages.stage import LoadNetwork, Stage
 
-Role = Literal["preprocess", "backbone", "postprocess", "fused"]
+
+def stages_for(spec: Spec, load: LoadNetwork) -> list[Stage]:
+    """From frames to detections."""
+    return [letterbox_stage(spec), backbone_stage(load), *after_backbone(spec, load)]
 
 
-def stages_for(spec: Spec, load: LoadNetwork, role: Role = "fused") -> list[Stage]:
-    """Those of one step; "fused" is all of them."""
-    stages = []
-    if role in ("preprocess", "fused"):
-        stages.append(letterbox_stage(spec))
-    if role in ("backbone", "fused"):
-        stages.append(Stage(BACKBONE, load(BACKBONE)))
-    if role in ("postprocess", "fused"):
-        stages += rcnn.after_backbone(spec, load) if spec.rcnn else single.after_backbone(spec)
-    return stages
+def backbone_stage(load: LoadNetwork) -> Stage:
+    return Stage(BACKBONE, load(BACKBONE))
+
+
+def after_backbone(spec: Spec, load: LoadNetwork) -> list[Stage]:
+    return rcnn.after_backbone(spec, load) if spec.rcnn else single.after_backbone(spec)

@@ -3,7 +3,6 @@
 import base64
 import binascii
 import re
-from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -13,8 +12,8 @@ from boxcar import InvalidInputError
 from boxcar.contract.images import open_image, upright_rgb
 from boxcar_server.arrays import Array
 from boxcar_server.spec.serving import Limits
-from boxcar_server.steps.jpeg import JPEG_FORMATS, JpegDecoder
 
+JPEG_FORMATS = ("JPEG", "MPO")
 _BASE64 = re.compile(rb"(data:[^,]{0,100},)?(?=[A-Za-z0-9+/_-]{24})")
 """Every format that we read has a byte outside that alphabet within its first 24."""
 _SCAN = re.compile(rb"\xff\xda\x00(?:\x08\x01|\x0a\x02|\x0c\x03|\x0e\x04)")
@@ -25,6 +24,10 @@ _MOST_SCANS = 100
 class ImageFile(NamedTuple):
     data: bytes
     header: Image.Image
+
+    @property
+    def pixels(self) -> int:
+        return self.header.width * self.header.height
 
 
 def open_file(data: bytes, limits: Limits) -> ImageFile:
@@ -44,16 +47,9 @@ def open_file(data: bytes, limits: Limits) -> ImageFile:
     return ImageFile(data, header)
 
 
-def decode_files(files: Sequence[ImageFile], jpeg: JpegDecoder | None) -> list[Array | InvalidInputError]:
-    """An upright RGB frame for each file, or why there is none. The CPU takes what the GPU leaves."""
-    from_gpu = jpeg.decode(files) if jpeg else [None] * len(files)
-    return [_on_cpu(file) if frame is None else frame for file, frame in zip(files, from_gpu, strict=True)]
-
-
-def _on_cpu(file: ImageFile) -> Array | InvalidInputError:
+def decode_file(file: ImageFile) -> Array:
+    """An upright RGB frame, decoded on the CPU."""
     try:
         return upright_rgb(file.header)
-    except InvalidInputError as error:
-        return InvalidInputError(str(error))  # without the traceback, which holds the pixels
     finally:
-        file.header.close()  # frees Pillow's own copy of them
+        file.header.close()  # This frees Pillow's own copy of the pixels.

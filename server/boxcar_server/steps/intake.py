@@ -1,111 +1,109 @@
-"""Reading a batch of requests. A bad request becomes its own error and leaves the others alone."""
+"""The first step's reading of requests: pixels, files, references and the drop-ins' input."""
 
 import functools
-import json
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
 
 from boxcar import InvalidInputError
-from boxcar.contract import wire
-from boxcar.contract.geometry import Canvas
-from boxcar.contract.images import check_pixels
-from boxcar_server.arrays import Array, cupy, on_host
+from boxcar.contract import references, wire
+from boxcar_server.arrays import Array, on_host
 from boxcar_server.layout import drop_in_input
-from boxcar_server.ops.table import table_for
-from boxcar_server.published import model_info
-from boxcar_server.rules import rules_for
-from boxcar_server.spec import Output, Spec
-from boxcar_server.stages.stage import TABLE
-from boxcar_server.steps.files import decode_files, open_file
-from boxcar_server.steps.jpeg import JpegDecoder
+from boxcar_server.ops.letterbox import shrunk
+from boxcar_server.runtime.gpu_slot import GpuSlot
+from boxcar_server.runtime.slot import Slot, Work
+from boxcar_server.spec import Spec
+from boxcar_server.steps.budget import LARGE_PIXELS, Budget, held_whole, one_at_a_time
+from boxcar_server.steps.files import ImageFile, decode_file, open_file
+from boxcar_server.steps.jobs import Job, Requests, read_each
+from boxcar_server.steps.jpeg import JpegDecoder, jpeg_decoder
 from boxcar_server.steps.pinning import PinnedInputs
+from boxcar_server.steps.replies import Reply
+from boxcar_server.steps.segments import Segments
+from boxcar_server.steps.tables import Tables
 from boxcar_server.steps.tensors import to_array
 
-_LONGEST_PARAMETERS = 64 << 10
 
-
-class Job(NamedTuple):
-    """One good request."""
-
-    tensors: dict[str, Array]
-    frames: Sequence[Array] = ()
-
-
-def read_tensors(requests: Sequence[Any]) -> list[Job | InvalidInputError]:
-    """For a step that follows another."""
-    jobs: list[Job | InvalidInputError] = []
-    for request in requests:
-        tensors = {tensor.name(): to_array(tensor) for tensor in request.inputs()}
-        if TABLE in tensors and not on_host(tensors[TABLE]):
-            tensors[TABLE] = cupy().asnumpy(tensors[TABLE])
-        jobs.append(Job(tensors))
-    return jobs
-
-
-class _Opened(NamedTuple):
-    rules: Array
-    items: Sequence[Any]
-    """Frames, or files still to be decoded."""
-    input: str
-
-
-class FrameReader:
-    """For the first step. The files of all the requests are decoded together."""
-
-    def __init__(self, spec: Spec, jpeg: JpegDecoder | None) -> None:
+class FrameIntake:
+    def __init__(self, spec: Spec) -> None:
+        self._limits, self._tables = spec.limits, Tables(spec)
         self._pinned = PinnedInputs() if spec.device == "gpu" else None
-        self._spec, self._info, self._jpeg = spec, model_info(spec), jpeg
+        self._segments = Segments(pin=spec.device == "gpu")
         self._drop_ins = {drop_in_input(output): output for output in spec.outputs}
-        self._rules = functools.lru_cache(maxsize=256)(self._parse_rules)
 
-    def __call__(self, requests: Sequence[Any]) -> list[Job | InvalidInputError]:
-        opened = [self._try_to_open(request) for request in requests]
-        encoded = [each for each in opened if isinstance(each, _Opened) and each.input == wire.ENCODED]
-        files = [file for each in encoded for file in each.items]
-        decoded = iter(decode_files(files, self._jpeg) if files else ())
-        jobs: list[Job | InvalidInputError] = []
-        for each in opened:
-            if isinstance(each, InvalidInputError):
-                jobs.append(each)
-            elif each.input == wire.ENCODED:
-                frames = [next(decoded) for _ in each.items]
-                failures = [frame for frame in frames if isinstance(frame, InvalidInputError)]
-                jobs.append(failures[0] if failures else self._job(each, frames))
-            else:
-                jobs.append(self._job(each, each.items))
-        return jobs
+    def read(self, requests: Requests) -> list[Job]:
+        """Files are only checked here, from their headers."""
+        return read_each(requests, functools.partial(self._read, Budget(self._limits)))
 
-    def _try_to_open(self, request: Any) -> _Opened | InvalidInputError:
-        try:
-            return self._open(request)
-        except (InvalidInputError, UnicodeError, json.JSONDecodeError) as error:
-            return InvalidInputError(str(error))  # without the traceback, which holds the request
+    def decoder_for(self, slot: Slot) -> Callable[[list[Job]], list[Job]]:
+        return functools.partial(
+            self._decode, jpeg_decoder(slot.stream) if isinstance(slot, GpuSlot) else None
+        )
 
-    def _open(self, request: Any) -> _Opened:
-        inputs, parameters = request.inputs(), request.parameters()
+    def close(self) -> None:
+        self._segments.close()
+
+    def _read(self, budget: Budget, request: Any, reply: Reply) -> Job:
+        inputs = request.inputs()
         if len(inputs) != 1:
             raise InvalidInputError(f"a request carries exactly one input, got {len(inputs)}")
-        if len(parameters) > _LONGEST_PARAMETERS:
-            raise InvalidInputError(f"the request's parameters are longer than {_LONGEST_PARAMETERS} bytes")
         tensor, name = inputs[0], inputs[0].name()
-        rules = self._rules(parameters, self._drop_ins.get(name))
+        drop_in = self._drop_ins.get(name)
+        rules = self._tables.rules(_parameters(request), drop_in)
         if name == wire.ENCODED:
-            files = [open_file(data, self._spec.limits) for data in tensor.as_numpy()[:, 0]]
-            return _Opened(rules, files, name)
-        if name == wire.IMAGES:
-            check_pixels(*tensor.shape()[1:3], max_pixels=self._spec.limits.max_pixels)
-        frames = self._pinned.view(tensor) if self._pinned and tensor.is_cpu() else to_array(tensor)
-        return _Opened(rules, list(frames), name)
-
-    def _parse_rules(self, text: str, drop_in: Output | None) -> Array:
-        parameters = json.loads(text)
-        return rules_for(parameters, self._info, drop_in=drop_in, normalized=self._spec.normalized_outputs)
-
-    def _job(self, opened: _Opened, frames: Sequence[Array]) -> Job:
-        canvas = self._info.canvas
-        if opened.input in self._drop_ins:
-            canvas = Canvas(canvas.height, canvas.width, "stretch")
-            sizes = [(canvas.height, canvas.width)] * len(frames)
+            contents = tensor.as_numpy()[:, 0]
+            budget.check_bytes(sum(map(len, contents)))
+            files = [open_file(data, self._limits) for data in contents]
+            budget.spend([(file.header.height, file.header.width) for file in files])
+            return Job(reply, Work(len(files)), files=files, rules=rules)
+        if name == references.INPUT:
+            frames, borrows = self._segments.frames(tensor.as_numpy()), False
         else:
-            sizes = [frame.shape[:2] for frame in frames]
-        return Job({TABLE: table_for(sizes, opened.rules, canvas)}, frames)
+            frames = list(self._pinned.view(tensor) if self._pinned and tensor.is_cpu() else to_array(tensor))
+            borrows = self._pinned is not None  # On the CPU, the array is a private copy.
+        sizes_hw = [frame.shape[1:] if drop_in else frame.shape[:2] for frame in frames]
+        table = self._tables.for_frames(sizes_hw if drop_in else budget.spend(sizes_hw), rules, drop_in)
+        if not drop_in:
+            frames = [_as_uploaded(frame, row) for frame, row in zip(frames, table, strict=True)]
+        return Job(reply, Work(len(frames), table, frames), borrows, drop_in=drop_in, sizes_hw=sizes_hw)
+
+    def _decode(self, jpeg: JpegDecoder | None, jobs: list[Job]) -> list[Job]:
+        """The GPU decodes the JPEGs of all the jobs together, as far as the batch has room for them."""
+        files = [file for job in jobs for file in job.files]
+        whole = held_whole([file.pixels for file in files])
+        together = [file for file, fits in zip(files, whole, strict=True) if fits] if jpeg else []
+        ready = dict(zip(map(id, together), jpeg.decode(together), strict=True)) if jpeg else {}
+        good = []
+        for job in jobs:
+            try:
+                if job.files:
+                    self._fill(job, [ready.get(id(file)) for file in job.files])
+                good.append(job)
+            except (InvalidInputError, MemoryError) as error:
+                job.reply.fail(error)
+        return good
+
+    def _fill(self, job: Job, ready: Sequence[Array | None]) -> None:
+        placed = [self._place(job, *each) for each in zip(job.files, ready, strict=True)]
+        job.sizes_hw, rows, frames = zip(*placed, strict=True)
+        job.work, job.files = Work(len(frames), np.stack(rows), frames), ()
+
+    def _place(self, job: Job, file: ImageFile, frame: Array | None) -> tuple[tuple[int, int], Array, Array]:
+        """A file's upright size, its row of the table, and the pixels to keep."""
+        with one_at_a_time(file.pixels if frame is None else 0):
+            frame = decode_file(file) if frame is None else frame
+            (row,) = self._tables.for_frames([frame.shape[:2]], job.rules, None)
+            return frame.shape[:2], row, _as_uploaded(frame, row)
+
+
+def _parameters(request: Any) -> str:
+    try:
+        return str(request.parameters())
+    except UnicodeError as error:
+        raise InvalidInputError(f"the request's parameters are not UTF-8: {error}") from error
+
+
+def _as_uploaded(frame: Array, row: Array) -> Array:
+    """A large frame on the host is shrunk to its place on the canvas, so a batch never holds it whole."""
+    return shrunk(frame, row) if frame.size > 3 * LARGE_PIXELS and on_host(frame) else frame

@@ -1,6 +1,9 @@
 """Batched JPEG decoding on the GPU, by nvJPEG through nvImageCodec."""
 
+import contextlib
+import functools
 import io
+import logging
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -10,66 +13,93 @@ from PIL import Image
 from boxcar.contract.cuda import load_wheel_library
 from boxcar.contract.images import turned_upright
 from boxcar_server.arrays import Array, cupy
+from boxcar_server.steps.files import JPEG_FORMATS, ImageFile
 
-JPEG_FORMATS = ("JPEG", "MPO")
 _START_OF_SCAN, _END_OF_IMAGE = b"\xff\xda", b"\xff\xd9"
 _THREADS = 4
 
+log = logging.getLogger(__name__)
+
 
 class JpegDecoder:
-    """Decodes on a stream, so later work there may read the frames without waiting."""
+    """Decodes on a stream, so later work there may read the frames without waiting.
+
+    The GPU's JPEG engines get every file first, and the CUDA cores only those that the engines refuse.
+    Given both at once, nvImageCodec leaves most of the work to the slower one.
+    """
 
     def __init__(self, stream: Any) -> None:
         load_wheel_library("nvjpeg")
-        os.environ.setdefault("PYNVIMGCODEC_VERBOSITY", "0")  # it logs an error for each codec that we lack
-        from nvidia import nvimgcodec as codec
+        os.environ.setdefault("PYNVIMGCODEC_VERBOSITY", "0")  # It logs an error for each codec that we lack.
+        from nvidia import nvimgcodec
 
-        self._stream = stream
-        self._decoder = codec.Decoder(
-            device_id=cupy().cuda.Device().id,
-            max_num_cpu_threads=_THREADS,
-            backends=[
-                # By default the GPU's JPEG engines would leave part of each batch to the slower decoder.
-                codec.Backend(codec.BackendKind.HW_GPU_ONLY, 1.0, codec.LoadHintPolicy.IGNORE),
-                codec.Backend(codec.BackendKind.HYBRID_CPU_GPU),
-            ],
-            options=":fancy_upsampling=1",  # interpolates colour as libjpeg does
+        self._codec, self._stream, self._device = nvimgcodec, stream, cupy().cuda.Device().id
+        self._parameters = nvimgcodec.DecodeParams(
+            apply_exif_orientation=False, color_spec=nvimgcodec.ColorSpec.SRGB
         )
-        self._open = codec.CodeStream
-        self._parameters = codec.DecodeParams(apply_exif_orientation=False, color_spec=codec.ColorSpec.SRGB)
-        sample = io.BytesIO()
-        Image.new("RGB", (640, 480)).save(sample, "JPEG")
-        self.decode([(sample.getvalue(), Image.open(sample))])  # the first call sets the decoder up
+        Image.new("RGB", (640, 480)).save(blank := io.BytesIO(), "JPEG")
+        sample = [nvimgcodec.CodeStream(blank.getvalue())]
+        self._engines = None
+        with contextlib.suppress(RuntimeError):
+            engines = self._decoder(nvimgcodec.BackendKind.HW_GPU_ONLY)
+            if self._run(engines, sample)[0] is not None:  # The first call also sets a decoder up.
+                self._engines = engines
+        if self._engines is None:
+            self._run(self._cores, sample)
 
-    def decode(self, files: Sequence[tuple[bytes, Image.Image]]) -> list[Array | None]:
+    def decode(self, files: Sequence[ImageFile]) -> list[Array | None]:
         """Upright (H, W, 3) views, valid while they are held; None for each file that is left to the CPU."""
-        frames: list[Array | None] = [None] * len(files)
-        streams = {
-            index: stream for index, file in enumerate(files) if (stream := self._accept(*file)) is not None
-        }
-        if not streams:
-            return frames
-        try:
-            images = self._decoder.decode(
-                list(streams.values()), params=self._parameters, cuda_stream=self._stream.ptr
-            )
-        except RuntimeError:
-            return frames
-        for index, image in zip(streams, images, strict=True):
-            header = files[index][1]
-            if image is not None and tuple(image.shape) == (header.height, header.width, 3):
-                with self._stream:
-                    frames[index] = turned_upright(cupy().asarray(image), header)
-        return frames
+        streams = {at: stream for at, file in enumerate(files) if (stream := self._accept(file)) is not None}
+        images: dict[int, Any] = {}
+        if streams and self._engines is not None:
+            images = dict(zip(streams, self._run(self._engines, list(streams.values())), strict=True))
+        if left := [at for at in streams if images.get(at) is None]:
+            images |= zip(left, self._run(self._cores, [streams[at] for at in left]), strict=True)
+        with self._stream:
+            return [_upright(images.get(at), file.header) for at, file in enumerate(files)]
 
-    def _accept(self, data: bytes, header: Image.Image) -> Any:
+    @functools.cached_property
+    def _cores(self) -> Any:
+        return self._decoder(self._codec.BackendKind.HYBRID_CPU_GPU)
+
+    def _decoder(self, kind: Any) -> Any:
+        return self._codec.Decoder(
+            device_id=self._device,
+            max_num_cpu_threads=_THREADS,
+            backends=[self._codec.Backend(kind, 1.0, self._codec.LoadHintPolicy.IGNORE)],
+            options=":fancy_upsampling=1",  # This interpolates colour as libjpeg does.
+        )
+
+    def _run(self, decoder: Any, streams: list[Any]) -> list[Any]:
+        try:
+            return list(decoder.decode(streams, params=self._parameters, cuda_stream=self._stream.ptr))
+        except RuntimeError:
+            return [None] * len(streams)
+
+    def _accept(self, file: ImageFile) -> Any:
         """nvJPEG would fill in a truncated file without a word, so the last scan must have its end."""
+        data, header = file
         if header.format not in JPEG_FORMATS or header.mode not in ("RGB", "L"):
             return None
-        if data.rfind(_END_OF_IMAGE) < data.rfind(_START_OF_SCAN):
+        end = data.rfind(_END_OF_IMAGE)
+        if end < 0 or data.find(_START_OF_SCAN, end) >= 0:
             return None
         try:
-            stream = self._open(data)
+            stream = self._codec.CodeStream(data)
             return stream if (stream.width, stream.height) == header.size else None
         except RuntimeError:
             return None
+
+
+def jpeg_decoder(stream: Any) -> JpegDecoder | None:
+    try:
+        return JpegDecoder(stream)
+    except (ImportError, RuntimeError) as error:
+        log.warning("JPEGs will be decoded on the CPU, since nvImageCodec cannot start: %s", error)
+        return None
+
+
+def _upright(image: Any, header: Image.Image) -> Array | None:
+    if image is None or tuple(image.shape) != (header.height, header.width, 3):
+        return None
+    return turned_upright(cupy().asarray(image), header)

@@ -1,4 +1,4 @@
-"""Our counters, beside Triton's on its metrics port."""
+"""Our metrics, beside Triton's on its metrics port."""
 
 import threading
 from typing import Any
@@ -6,46 +6,59 @@ from typing import Any
 import triton_python_backend_utils as triton
 
 _COUNTERS = {
-    "boxcar_frames_total": "Frames answered",
-    "boxcar_detections_total": "Detections returned",
-    "boxcar_candidate_cap_hits_total": "Frames with more candidates than limits.max_candidates",
-    "boxcar_refused_requests_total": "Requests refused as invalid",
-    "boxcar_host_inputs_total": "Inputs from another step that came in host memory and had to be uploaded",
+    "frames": "Frames answered",
+    "detections": "Detections returned",
+    "candidate_cap_hits": "Frames with more candidates than limits.max_candidates",
+    "refused_requests": "Requests refused as invalid",
+    "host_inputs": "Inputs from another step that came in host memory and had to be uploaded",
 }
-_SECONDS = "boxcar_stage_seconds_total"
 _PUBLISH_EVERY_S = 0.25
 
 
 class Metrics:
     """Each update of a Triton metric is a round trip to the server, so a thread publishes sums."""
 
-    def __init__(self, model: str, stages: tuple[str, ...]) -> None:
-        self.totals: dict[str, float] = dict.fromkeys((*_COUNTERS, *stages), 0)
-        """Add to these, by counter or by stage."""
-        self._published = dict(self.totals)
-        self._metrics: dict[str, Any] = {}
-        self._families = {
-            name: triton.MetricFamily(name=name, description=text, kind=triton.MetricFamily.COUNTER)
-            for name, text in {**_COUNTERS, _SECONDS: "Time spent, by stage"}.items()
+    def __init__(self, model: str, role: str) -> None:
+        self._families: list[Any] = []
+        self._metrics = {
+            name: self._family(f"{name}_total", text).Metric(labels={"model": model})
+            for name, text in _COUNTERS.items()
         }
-        for name in _COUNTERS:
-            self._metrics[name] = self._families[name].Metric(labels={"model": model})
-        for stage in stages:
-            self._metrics[stage] = self._families[_SECONDS].Metric(labels={"model": model, "stage": stage})
-        self._closed = threading.Event()
-        self._thread = threading.Thread(target=self._publish, daemon=True)
+        held = self._family("requests_in_flight", "Requests that a step has yet to answer", "GAUGE")
+        self._metrics["requests_in_flight"] = held.Metric(labels={"model": model})
+        seconds = self._family("stage_seconds_total", "Time spent, by stage")
+        for name, stage in {"read": "read", "run": role, "answer": "answer"}.items():
+            self._metrics[name] = seconds.Metric(labels={"model": model, "stage": stage})
+        self._unpublished: dict[str, float] = dict.fromkeys(self._metrics, 0)
+        self._lock, self._closed = threading.Lock(), threading.Event()
+        self._thread = threading.Thread(target=self._keep_publishing, daemon=True)
         self._thread.start()
+
+    def add(self, **amounts: float) -> None:
+        """To counters, to `requests_in_flight`, or to the seconds of `read`, `run` and `answer`."""
+        with self._lock:
+            for name, amount in amounts.items():
+                self._unpublished[name] += amount
 
     def close(self) -> None:
         self._closed.set()
         self._thread.join()
-        self._metrics.clear()  # Triton needs the metrics gone before their families
+        self._publish()  # Other processes add to the same gauge, and may outlive this one.
+        self._metrics.clear()  # Triton needs the metrics gone before their families.
         self._families.clear()
 
-    def _publish(self) -> None:
+    def _family(self, name: str, text: str, kind: str = "COUNTER") -> Any:
+        family = triton.MetricFamily(f"boxcar_{name}", text, getattr(triton.MetricFamily, kind))
+        self._families.append(family)
+        return family
+
+    def _keep_publishing(self) -> None:
         while not self._closed.wait(_PUBLISH_EVERY_S):
-            for name, metric in self._metrics.items():
-                total = self.totals[name]
-                if total > self._published[name]:
-                    metric.increment(total - self._published[name])
-                    self._published[name] = total
+            self._publish()
+
+    def _publish(self) -> None:
+        with self._lock:
+            amounts, self._unpublished = self._unpublished, dict.fromkeys(self._metrics, 0)
+        for name, amount in amounts.items():
+            if amount:
+                self._metrics[name].increment(amount)

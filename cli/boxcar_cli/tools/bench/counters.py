@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from prometheus_client.parser import text_string_to_metric_families
 
 from boxcar import BoxcarError
-from boxcar_server.stages.pipeline import Role
+from boxcar_server.layout import Role
 
 _PUBLISHED_S = 0.3
 """The steps publish their counters four times a second."""

@@ -11,7 +11,8 @@ from boxcar_build.repository.folders import network_folder
 from boxcar_cli.tools.bench.photos import Photos, batches_of
 from boxcar_server.arrays import cupy
 from boxcar_server.detector import Detector
-from boxcar_server.runtime.runners import GpuRunner, capture
+from boxcar_server.runtime.gpu_slot import GpuSlot
+from boxcar_server.runtime.graphs import capture
 from boxcar_server.spec import Spec
 from boxcar_server.stages.stage import run_stages
 
@@ -45,17 +46,17 @@ class LocalDetector:
         if spec.device == "gpu":
             cupy().cuda.Device(spec.serving.gpus[0]).use()
         self._detector = Detector(spec, network_folder(repository, spec))
-        self._networks = [stage for stage in self._detector.runner.stages if stage.name in spec.networks]
+        self._networks = [stage for stage in self._detector.slot.stages if stage.name in spec.networks]
         self._frames = photos.as_form("gpu" if spec.device == "gpu" else "pixels")
         self._seconds = seconds
 
     def engine_ms(self, batch: int) -> float:
         """The networks alone, on what the photos really feed them: on a GPU, a graph launch and a wait."""
         tensors = self._detector.trace(next(batches_of(self._frames, batch)))
-        runner = self._detector.runner
-        if not isinstance(runner, GpuRunner):
+        slot = self._detector.slot
+        if not isinstance(slot, GpuSlot):
             return median_ms(lambda: run_stages(self._networks, tensors), seconds=self._seconds)
-        with runner.stream as stream:
+        with slot.stream as stream:
             graph, _held = capture(lambda: run_stages(self._networks, tensors))
             return median_ms(lambda: (graph.launch(stream), stream.synchronize()), seconds=self._seconds)
 

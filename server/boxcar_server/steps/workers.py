@@ -1,0 +1,106 @@
+"""A thread for each slot, so that reading, uploading, computing and answering overlap."""
+
+import contextlib
+import queue
+import threading
+import time
+from collections.abc import Sequence
+
+from boxcar_server.arrays import cupy
+from boxcar_server.runtime.gpu_slot import GpuSlot
+from boxcar_server.runtime.slot import Slot
+from boxcar_server.steps.jobs import Job
+from boxcar_server.steps.kinds import Step
+from boxcar_server.steps.metrics import Metrics
+
+
+class Workers:
+    """One is always reserved for the next batch, so a step holds no more than its slots do."""
+
+    def __init__(self, step: Step, slots: Sequence[Slot], metrics: Metrics) -> None:
+        self._idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
+        self._all = [_Worker(step, slot, metrics, self._idle) for slot in slots]
+        self._next = self._idle.get()
+
+    def take(self, jobs: list[Job]) -> None:
+        """Return when Triton may free the jobs' inputs and another slot is free."""
+        self._next.start(jobs, alone=self._idle.qsize() == len(self._all) - 1)
+        self._next = self._idle.get()
+
+    def close(self) -> None:
+        """Return when every job has been answered."""
+        for worker in self._all:
+            worker.close()
+
+
+class _Worker:
+    def __init__(self, step: Step, slot: Slot, metrics: Metrics, idle: "queue.SimpleQueue[_Worker]") -> None:
+        self._step, self._slot, self._metrics, self._idle = step, slot, metrics, idle
+        self._device = cupy().cuda.Device() if isinstance(slot, GpuSlot) else contextlib.nullcontext()
+        self._decode = step.decoder_for(slot)
+        self._orders: queue.SimpleQueue[tuple[list[Job], bool] | None] = queue.SimpleQueue()
+        self._submitted_at: float | None = None
+        self._thread = threading.Thread(target=self._serve, daemon=True)
+        self._thread.start()
+        idle.put(self)
+
+    def start(self, jobs: list[Job], *, alone: bool) -> None:
+        """Files are decoded on the worker's thread. All else is on its way before that thread wakes."""
+        borrows = any(job.borrows for job in jobs)
+        try:
+            if borrows or not any(job.files for job in jobs):
+                jobs = self._submit(jobs)
+            if borrows:
+                self._slot.release_inputs()
+        except Exception as error:
+            self._abandon(jobs, error)
+            self._idle.put(self)
+        else:
+            self._orders.put((jobs, alone))
+
+    def close(self) -> None:
+        self._orders.put(None)
+        self._thread.join()
+        self._slot.close()
+
+    def _serve(self) -> None:
+        with self._device:
+            while order := self._orders.get():
+                try:
+                    self._finish(*order)
+                except Exception as error:
+                    self._abandon(order[0], error)
+                del order  # It holds the frames.
+                self._idle.put(self)
+
+    def _submit(self, jobs: list[Job]) -> list[Job]:
+        """Return the jobs that the slot took. The others have had their errors."""
+        if any(job.files for job in jobs):
+            started = time.perf_counter()
+            jobs = self._decode(jobs)
+            self._metrics.add(read=time.perf_counter() - started)
+        if jobs:
+            self._submitted_at = time.perf_counter()
+            self._slot.submit([job.work for job in jobs])
+        return jobs
+
+    def _finish(self, jobs: list[Job], alone: bool) -> None:
+        if self._submitted_at is None:
+            jobs = self._submit(jobs)
+        if self._submitted_at is None:
+            return
+        outputs = self._slot.collect(spin=alone)
+        collected, start = time.perf_counter(), 0
+        for job in jobs:
+            self._step.respond(job, outputs, start)
+            start += job.work.size
+        self._metrics.add(run=collected - self._submitted_at, answer=time.perf_counter() - collected)
+        self._submitted_at = None
+
+    def _abandon(self, jobs: list[Job], error: Exception) -> None:
+        self._submitted_at = None
+        if isinstance(self._slot, GpuSlot):
+            with contextlib.suppress(Exception):  # The first error is the one to report.
+                self._slot.collect(spin=True)  # Uploads may still be reading the frames.
+        for job in jobs:
+            job.reply.fail(error)
