@@ -49,8 +49,9 @@ class Handover:
         self._metrics.add(host_inputs=len(on_the_host))
         if not self._trusts_host and self._from_python.intersection(on_the_host):
             raise OverloadedError(
-                "Triton's CUDA memory pool is full, so a tensor between two steps was lost. Send the "
-                "request again, or start Triton with the --cuda-memory-pool-byte-size that "
+                "the server is busy: Triton's CUDA memory pool is full, so a tensor between two steps "
+                "was lost. Send the request again, "
+                "or start Triton with the --cuda-memory-pool-byte-size that "
                 "`boxcar doctor` gives and --pinned-memory-pool-byte-size=0, as `boxcar serve` does"
             )
 

@@ -1,5 +1,6 @@
 """Our metrics, beside Triton's on its metrics port."""
 
+import ctypes
 import threading
 from typing import Any
 
@@ -29,6 +30,9 @@ class Metrics:
         seconds = self._family("stage_seconds_total", "Time spent, by stage")
         for name, stage in {"read": "read", "run": role, "answer": "answer"}.items():
             self._metrics[name] = seconds.Metric(labels={"model": model, "stage": stage})
+        # Deleting a metric frees its series under every other process that shares it, as a newer
+        # generation of this step does. So ours are never deleted, not even when Python exits.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object([*self._metrics.values(), *self._families]))
         self._unpublished: dict[str, float] = dict.fromkeys(self._metrics, 0)
         self._lock, self._closed = threading.Lock(), threading.Event()
         self._thread = threading.Thread(target=self._keep_publishing, daemon=True)
@@ -44,8 +48,6 @@ class Metrics:
         self._closed.set()
         self._thread.join()
         self._publish()  # Other processes add to the same gauge, and may outlive this one.
-        self._metrics.clear()  # Triton needs the metrics gone before their families.
-        self._families.clear()
 
     def _family(self, name: str, text: str, kind: str = "COUNTER") -> Any:
         family = triton.MetricFamily(f"boxcar_{name}", text, getattr(triton.MetricFamily, kind))

@@ -81,7 +81,7 @@ class Segments:
         with contextlib.suppress(runtime.CUDARuntimeError):  # Some systems cannot pin shared memory.
             runtime.hostRegister(address, memory.nbytes, 0)
             self._pinned[address] = memory.nbytes
-            weakref.finalize(memory, self._unpin, address).atexit = False  # type: ignore[misc]
+            weakref.finalize(memory, self._unpin, address).atexit = False
 
     def _unpin(self, address: int) -> None:
         del self._pinned[address]
