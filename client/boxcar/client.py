@@ -4,21 +4,24 @@ import functools
 import os
 import threading
 from collections.abc import Iterable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import TYPE_CHECKING, get_args
 
 from boxcar.contract.errors import BoxcarError, InvalidInputError
 from boxcar.contract.extras import INSTALLED
+from boxcar.contract.pictures import Picture
 from boxcar.contract.wire import DEFAULT_NAME, ModelInfo
 from boxcar.results.detections import Detections
 from boxcar.sources.stream import Sources, Stream
 from boxcar.transport.address import KEY_VARIABLE, Access, parse_urls, read_certificates
-from boxcar.transport.dispatch import CLOSED, Dispatcher
+from boxcar.transport.by_reference import Segments
+from boxcar.transport.calls import Call, joined
 from boxcar.transport.frames import FrameLike, gather
 from boxcar.transport.options import MOST_IN_FLIGHT, Options, settled, whole
 from boxcar.transport.replica import Replica, Transport
 from boxcar.transport.retries import Retrier
 from boxcar.transport.roster import Roster
+from boxcar.transport.scheduler import CLOSED, Scheduler
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -36,7 +39,7 @@ class Client:
     shrink             with OpenCV installed, resize large frames here, exactly as the server would
     timeout_s          for one request, retries included
     connect_timeout_s  the same, until a server has answered for the first time
-    max_in_flight      requests at once, which also bounds the shared memory
+    max_in_flight      requests at once, and unfinished submissions
     api_key            by default $BOXCAR_API_KEY
     ca_file            PEM certificates to trust instead of the usual ones
     headers            added to every request, for a gateway
@@ -60,20 +63,25 @@ class Client:
         max_in_flight = whole("max_in_flight", max_in_flight, 1, MOST_IN_FLIGHT)
         api_key = os.environ.get(KEY_VARIABLE, "") if api_key is None else api_key
         access = Access(api_key.strip(), dict(headers or {}), read_certificates(ca_file) if ca_file else None)
-        open_replica = functools.partial(Replica, name=name, access=access, transport=transport)
+        segments = Segments()
+        open_replica = functools.partial(
+            Replica, name=name, access=access, transport=transport, segments=segments
+        )
         self._timeout_s = timeout_s
         self._roster = roster = Roster(parse_urls(url), open_replica, linger_s=timeout_s)
         self._retrier = Retrier(roster, timeout_s=timeout_s, connect_timeout_s=connect_timeout_s)
         shrink = shrink and "cv2" in INSTALLED
-        self._dispatcher = Dispatcher(roster, self._retrier, shrink=shrink, max_in_flight=max_in_flight)
-        self._calls = ThreadPoolExecutor(max_in_flight, "boxcar-call")
+        self._scheduler = Scheduler(
+            roster, self._retrier, segments, shrink=shrink, max_in_flight=max_in_flight
+        )
+        self._max_in_flight = max_in_flight
         self._room = threading.Semaphore(max_in_flight)
 
     @property
     def info(self) -> ModelInfo:
         """The detector's labels, input size, defaults and limits."""
         self._check_open()
-        return self._dispatcher.info()
+        return self._scheduler.info()
 
     def detect(self, frame: FrameLike, **options: "Unpack[Options]") -> Detections:
         """Takes a path, an image file's bytes, a PIL image, or uint8 RGB (H, W, 3) on the host or a GPU."""
@@ -82,16 +90,22 @@ class Client:
     def detect_batch(self, frames: Iterable[FrameLike], **options: "Unpack[Options]") -> list[Detections]:
         """One `Detections` a frame, in order. Frames may be any number, of any kinds and sizes."""
         self._check_open()
-        return self._dispatcher.detect(gather(frames), settled(options))
+        call = Call(settled(options))
+        try:
+            return [future.result() for future in self._scheduler.send(gather(frames), call)]
+        except BaseException:
+            call.abandon()
+            raise
 
     def submit(self, frames: Iterable[FrameLike], **options: "Unpack[Options]") -> Future[list[Detections]]:
         """`detect_batch` in the background. It waits while `max_in_flight` submissions are unfinished.
 
         Host frames are copied. Leave GPU frames unchanged until the future is done.
         """
+        self._check_open()
         self._room.acquire()
         try:
-            future = self._enqueue(gather(frames, copy=True), options)
+            future = self._submit(frames, Call(settled(options)), copy=True)
         except BaseException:
             self._room.release()
             raise
@@ -111,10 +125,15 @@ class Client:
         """One result for each frame of videos, cameras, folders or iterables, many at once."""
         batch_size = self.info.max_batch if batch_size is None else batch_size
         self._check_open()
-        self._dispatcher.check(options := settled(options))
-        detect = functools.partial(self.detect_batch, **options)
+        self._scheduler.check(options := settled(options))
+        call = Call(options, outage_s=outage_s, skips_bad_frames=True)
+
+        def send(frames: list[Picture]) -> list[Future[Detections]]:
+            self._check_open()
+            return self._scheduler.send(gather(frames), call)
+
         return Stream(
-            detect, sources, batch_size=batch_size, max_in_flight=max_in_flight, live=live, outage_s=outage_s
+            send, sources, batch_size=batch_size, max_in_flight=max_in_flight, live=live, on_stop=call.abandon
         )
 
     def close(self) -> None:
@@ -124,7 +143,7 @@ class Client:
     def __enter__(self) -> "Client":
         """Connect now. A client that is used without `with` connects at its first call."""
         self._check_open()
-        self._dispatcher.info()
+        self._scheduler.info()
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
@@ -134,12 +153,12 @@ class Client:
     def _close(self, *, interrupted: bool) -> None:
         self._retrier.stopped.set()
         if not self._roster.is_inherited():
-            self._calls.shutdown(wait=not interrupted, cancel_futures=interrupted)
-            self._dispatcher.close(INTERRUPTED_WAIT_S if interrupted else self._timeout_s)
+            wait_s = INTERRUPTED_WAIT_S if interrupted else self._timeout_s
+            self._scheduler.close(wait_s, finish_submitted=not interrupted)
 
-    def _enqueue(self, gathered: list[FrameLike], options: Options) -> Future[list[Detections]]:
+    def _submit(self, frames: Iterable[FrameLike], call: Call, *, copy: bool) -> Future[list[Detections]]:
         self._check_open()
-        return self._calls.submit(self._dispatcher.detect, gathered, settled(options))
+        return joined(self._scheduler.submit(gather(frames), call, copy=copy))
 
     def _check_open(self) -> None:
         if self._retrier.stopped.is_set():

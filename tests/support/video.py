@@ -1,5 +1,7 @@
 """Videos that show the toy model's patches."""
 
+from concurrent.futures import Future
+
 import av
 import numpy as np
 
@@ -42,8 +44,10 @@ def read_video(path):
         return [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
 
 
-def find_nothing(frames):
-    """Stands in for `Client.detect_batch` where a test is about the stream alone."""
+def find_nothing(frames, *_):
+    """Stands in for the client's scheduler where a test is about the stream alone."""
     empty = np.empty(0, np.float32)
     columns = {"scores": empty, "class_ids": empty.astype(np.int32), "labels": empty.astype(object)}
-    return [Detections(boxes_xyxy=empty.reshape(0, 4), size_hw=(1, 1), **columns) for _ in frames]
+    answer = Future()
+    answer.set_result(Detections(boxes_xyxy=empty.reshape(0, 4), size_hw=(1, 1), **columns))
+    return [answer] * len(frames)

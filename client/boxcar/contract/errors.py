@@ -10,6 +10,9 @@ BoxcarError
 └── ServerError
 """
 
+BUSY = "the server is busy"
+"""How a server begins the message of an UNAVAILABLE answer when it is up, and waiting would help."""
+
 
 class BoxcarError(Exception):
     """A failure whose message names the cause and, where there is one, the cure."""
@@ -32,7 +35,7 @@ class UnavailableError(BoxcarError):
 
 
 class OverloadedError(UnavailableError):
-    """The server is up, but its queue stayed full."""
+    """The server is up, but its queue or its memory stayed full."""
 
 
 class DeadlineExceededError(BoxcarError, TimeoutError):

@@ -5,14 +5,14 @@ import math
 import time
 import weakref
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 
 from boxcar.results.detections import Detections
 from boxcar.sources.finding import MAY_BE_LIVE, Sources, find_sources
 from boxcar.sources.queues import Frame
 from boxcar.sources.results import Result, SourceStats
-from boxcar.sources.workers import Detect, Workers
+from boxcar.sources.workers import Send, Workers
 from boxcar.transport.options import MOST_IN_FLIGHT, whole
 
 __all__ = ["Result", "SourceStats", "Sources", "Stream"]
@@ -30,13 +30,13 @@ class Stream:
 
     def __init__(
         self,
-        detect: Detect,
+        send: Send,
         sources: Sources,
         *,
         batch_size: int,
         max_in_flight: int | None = None,
         live: bool = False,
-        outage_s: float = 120,
+        on_stop: Callable[[], None] = lambda: None,
     ) -> None:
         batch_size = whole("batch_size", batch_size, 1, math.inf)
         found = find_sources(sources)
@@ -49,7 +49,7 @@ class Stream:
         }
         self._ready: deque[tuple[Frame, Detections]] = deque()
         self._workers = Workers(
-            detect, found, stats, batch_size=batch_size, max_in_flight=max_in_flight, outage_s=outage_s
+            send, found, stats, batch_size=batch_size, max_in_flight=max_in_flight, on_stop=on_stop
         )
         self._stop = weakref.finalize(self, self._workers.stop)
 

@@ -6,17 +6,18 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from concurrent.futures import Future
 from functools import partial
 
-from boxcar.contract.errors import DeadlineExceededError, InvalidInputError, UnavailableError
+from boxcar.contract.errors import InvalidInputError
 from boxcar.contract.pictures import Picture
 from boxcar.results.detections import Detections
 from boxcar.sources.finding import MAY_BE_LIVE, Source
 from boxcar.sources.queues import Found, Frame, Queues, Stopped
-from boxcar.sources.reader import Reader, log, pauses_s
+from boxcar.sources.reader import Reader, log
 from boxcar.sources.results import SourceStats
 
-Detect = Callable[[list[Picture]], list[Detections]]
+Send = Callable[[list[Picture]], list[Future[Detections]]]
 
 OPEN_VIDEOS = 8
 """Video files that are read at once. The rest wait their turn; live sources never do."""
@@ -28,19 +29,18 @@ class Workers:
 
     def __init__(
         self,
-        detect: Detect,
+        send: Send,
         sources: list[Source],
         stats: dict[str, SourceStats],
         *,
         batch_size: int,
         max_in_flight: int,
-        outage_s: float,
+        on_stop: Callable[[], None],
     ) -> None:
-        self._detect_batch, self._stats, self._outage_s = detect, stats, outage_s
+        self._send_frames, self._stats, self._on_stop = send, stats, on_stop
         self._pid = os.getpid()
         self._failures: dict[str, str] = {}
         self._crash: Exception | None = None
-        self._warned_at = -outage_s
         self._may_run_on = len(sources) > 1 or any(source.kind == "frames" for source in sources)
         lanes = _lanes(sources)
         self.queues = Queues(readers=len(lanes), batch_size=batch_size, max_in_flight=max_in_flight)
@@ -56,6 +56,7 @@ class Workers:
         if os.getpid() != self._pid:  # a fork has none of the threads, and may have their lock
             return
         self.queues.stop()
+        self._on_stop()
         deadline = time.monotonic() + JOIN_S
         if threading.current_thread() not in self._threads:
             for thread in self._threads:
@@ -101,27 +102,13 @@ class Workers:
             del batch  # or an idle sender would keep its frames alive
 
     def _detect(self, frames: list[Frame]) -> Found:
-        """A refused batch is sent again frame by frame, so that one bad picture costs only itself."""
-        try:
-            return list(zip(frames, self._outlast_outage([frame.picture for frame in frames]), strict=True))
-        except (InvalidInputError, OSError) as error:
-            if len(frames) > 1:
-                return [pair for frame in frames for pair in self._detect([frame])]
-            self._fail(frames[0].source, error)
-            return []
-
-    def _outlast_outage(self, pictures: list[Picture]) -> list[Detections]:
-        deadline, pauses = time.monotonic() + self._outage_s, pauses_s()
-        while True:
+        found: Found = []
+        for frame, future in zip(frames, self._send_frames([frame.picture for frame in frames]), strict=True):
             try:
-                return self._detect_batch(pictures)
-            except (UnavailableError, DeadlineExceededError) as error:
-                now = time.monotonic()
-                if now >= deadline or self.queues.stopped.wait(min(next(pauses), deadline - now)):
-                    raise
-                if now - self._warned_at >= self._outage_s:
-                    self._warned_at = now
-                    log.warning("%s (trying again for %g s)", error, self._outage_s)
+                found.append((frame, future.result()))
+            except InvalidInputError as error:
+                self._fail(frame.source, error)
+        return found
 
     def _fail(self, name: str, error: Exception) -> None:
         """Logged at once, unless the stream is about to end with this very error."""

@@ -1,98 +1,135 @@
 """Frames divided into the requests that one model accepts, and its answers turned back."""
 
-import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from boxcar.contract import wire
 from boxcar.contract.errors import InvalidInputError
-from boxcar.contract.geometry import Canvas
-from boxcar.contract.images import open_image, upright_size
+from boxcar.contract.images import check_pixels, open_image, upright_size
 from boxcar.results.detections import Detections, unpack
 from boxcar.transport.frames import File, Frame
 from boxcar.transport.gpu_frames import GpuFrame
 from boxcar.transport.link import Outputs
 from boxcar.transport.payloads import FilePayload, Payload, PixelPayload
+from boxcar.transport.pixels import Size, shrunk_size
+
+if TYPE_CHECKING:
+    from boxcar.contract.references import Segment
 
 MAX_REQUEST_BYTES = 63 << 20
 """Triton takes HTTP bodies of up to 64 MiB. A frame that is larger than this travels alone."""
 
-Size = tuple[int, int]
+
+@dataclass(slots=True)
+class Job:
+    """One frame, from the call that gave it until its future is done."""
+
+    frame: Frame
+    given: Any
+    """The frame as the caller passed it."""
+    future: Future[Detections] = field(default_factory=Future)
+    size_hw: Size = (0, 0)
+    """Of the upright frame as it was given. A file's is known once it has been read."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.frame, File):
+            self.size_hw = self.frame.shape[0], self.frame.shape[1]
 
 
-@dataclass
+class Answer(NamedTuple):
+    """The outputs for some of a batch's frames."""
+
+    rows: Sequence[int]
+    outputs: Outputs
+
+
+@dataclass(slots=True)
 class Batch:
-    """The frames of one request: all files, or all pixels that travel at `sent_hw`."""
+    """The frames of one request: all files, or all pixels."""
 
     info: wire.ModelInfo
-    sent_hw: Size | None
-    frames: dict[int, Frame] = field(default_factory=dict)
-    """By position in the call."""
+    jobs: list[Job] = field(default_factory=list)
+    sent_hw: list[Size] = field(default_factory=list)
+    """The size at which each frame travels. Files have none."""
     nbytes: int = 0
+    segment: "Segment | None" = None
+    """Where `stage` put the frames."""
 
-    def load(self) -> tuple[Payload, list[Size]]:
-        """What to send, and each source frame's upright size."""
-        if self.sent_hw is None:
-            files = [_read(frame, self.info) for frame in self.frames.values() if isinstance(frame, File)]
-            return FilePayload([content for content, _ in files]), [size for _, size in files]
-        pixels = [frame for frame in self.frames.values() if not isinstance(frame, File)]
-        return PixelPayload(pixels, self.sent_hw), [(frame.shape[0], frame.shape[1]) for frame in pixels]
+    def load(self) -> Payload:
+        if not self.sent_hw:
+            return FilePayload([_read(job, self.info) for job in self.jobs])
+        for size in self.sent_hw:
+            check_pixels(*size, max_pixels=self.info.max_pixels)
+        return self._pixels()
 
-    def detections(
-        self, outputs: Outputs, sizes_hw: list[Size], given: Sequence[Any]
-    ) -> dict[int, Detections]:
-        """`given` is all of the call's frames, as the caller passed them."""
-        if self.sent_hw and sizes_hw.count(self.sent_hw) < len(sizes_hw):
-            outputs = _enlarged(outputs, self.sent_hw, sizes_hw)
-        pictures = [given[position] for position in self.frames]
-        return dict(zip(self.frames, unpack(outputs, self.info, sizes_hw, pictures), strict=True))
+    def stage(self, segment: "Segment | None") -> None:
+        """Copy host frames now, as they will travel, so that the caller may fill its buffers again."""
+        memory = np.empty(self.nbytes, np.uint8) if segment is None else segment.memory
+        for job, view in zip(self.jobs, self._pixels().write_to(memory), strict=True):
+            job.frame = view
+        self.segment = segment
+
+    def halves(self) -> list["Batch"]:
+        middle = len(self.jobs) // 2
+        parts = slice(middle), slice(middle, None)
+        return [Batch(self.info, self.jobs[part], self.sent_hw[part]) for part in parts]
+
+    def detections(self, answer: Answer) -> list[tuple[Job, Detections]]:
+        jobs, outputs = [self.jobs[row] for row in answer.rows], answer.outputs
+        sizes_hw = [job.size_hw for job in jobs]
+        if self.sent_hw and (sent_hw := [self.sent_hw[row] for row in answer.rows]) != sizes_hw:
+            outputs = _enlarged(outputs, sent_hw, sizes_hw)
+        found = unpack(outputs, self.info, sizes_hw, [job.given for job in jobs])
+        return list(zip(jobs, found, strict=True))
+
+    def _pixels(self) -> PixelPayload:
+        frames = [job.frame for job in self.jobs if not isinstance(job.frame, File)]
+        return PixelPayload(frames, self.sent_hw, self.segment)
 
 
-def plan(frames: Iterable[tuple[int, Frame]], info: wire.ModelInfo, *, shrink: bool) -> Iterator[Batch]:
-    """Group numbered frames by the size that they travel at, within the model's and Triton's limits."""
-    filling: dict[tuple[Size | None, int | None], Batch] = {}
-    for position, frame in frames:
-        sent_hw, nbytes = _measure(frame, info.canvas, shrink=shrink)
-        group = sent_hw, frame.device_id if isinstance(frame, GpuFrame) else None
+def plan(jobs: Iterable[Job], info: wire.ModelInfo, *, shrink: bool, mix_sizes: bool) -> list[Batch]:
+    """Group frames within the model's and Triton's limits. Only references can mix host frames' sizes."""
+    batches: list[Batch] = []
+    filling: dict[Hashable, Batch] = {}
+    for job in jobs:
+        frame, size = job.frame, None
+        if isinstance(frame, File):
+            group: Hashable = File
+            nbytes = frame.nbytes
+        else:
+            size = frame.shape[0], frame.shape[1]
+            if isinstance(frame, GpuFrame):
+                group = size, frame.device_id
+            else:
+                size = shrunk_size(info.canvas, *size) if shrink else size
+                group = None if mix_sizes else size
+            nbytes = size[0] * size[1] * 3
         batch = filling.get(group)
-        if batch is None or len(batch.frames) == info.max_batch or batch.nbytes + nbytes > MAX_REQUEST_BYTES:
-            if batch:
-                yield batch
-            batch = filling[group] = Batch(info, sent_hw)
-        batch.frames[position] = frame
+        if batch is None or len(batch.jobs) == info.max_batch or batch.nbytes + nbytes > MAX_REQUEST_BYTES:
+            batch = filling[group] = Batch(info)
+            batches.append(batch)
+        batch.jobs.append(job)
         batch.nbytes += nbytes
-    yield from filling.values()
+        if size:
+            batch.sent_hw.append(size)
+    return batches
 
 
-@functools.lru_cache(maxsize=1024)
-def shrunk_size(canvas: Canvas, height: int, width: int) -> Size:
-    """The smallest size at which a frame gives the network the very same input."""
-    placement = canvas.place(height, width)
-    smaller = placement.height * placement.width < height * width
-    same_input = canvas.resize != "torchvision" and canvas.place(*placement[:2]) == placement
-    return (placement.height, placement.width) if smaller and same_input else (height, width)
-
-
-def _measure(frame: Frame, canvas: Canvas, *, shrink: bool) -> tuple[Size | None, int]:
-    if isinstance(frame, File):
-        return None, frame.nbytes
-    height, width = frame.shape[:2]
-    if shrink and not isinstance(frame, GpuFrame):
-        height, width = shrunk_size(canvas, height, width)
-    return (height, width), height * width * 3
-
-
-def _read(file: File, info: wire.ModelInfo) -> tuple[bytes, Size]:
+def _read(job: Job, info: wire.ModelInfo) -> bytes:
+    file = job.frame
+    assert isinstance(file, File), "files and pixels never share a batch"
     if file.nbytes > info.max_bytes:
         raise InvalidInputError(f"the file has {file.nbytes:,} bytes, and the limit is {info.max_bytes:,}")
     content = file.read()
-    return content, upright_size(open_image(content, max_pixels=info.max_pixels))
+    job.size_hw = upright_size(open_image(content, max_pixels=info.max_pixels))
+    return content
 
 
-def _enlarged(outputs: Outputs, sent_hw: Size, sizes_hw: list[Size]) -> Outputs:
+def _enlarged(outputs: Outputs, sent_hw: list[Size], sizes_hw: list[Size]) -> Outputs:
     """Boxes and keypoints in the pixels of the frames before they were shrunk."""
     # In float64, so that a box on the sent frame's edge lands exactly on the source's.
     scale_xy = (np.array(sizes_hw) / sent_hw)[:, None, ::-1]

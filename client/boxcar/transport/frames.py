@@ -38,12 +38,13 @@ class File:
 Frame = Pixels | File
 
 
-def gather(frames: Any, *, copy: bool = False) -> list[Any]:
+def gather(frames: Any) -> list[Any]:
     """List a batch. This runs in the caller's thread, whose CUDA stream writes any GPU frames."""
+    copy = False
     if not isinstance(frames, list):
         if isinstance(frames, _ONE_FRAME) or getattr(frames, "ndim", 4) == 3:
             raise InvalidInputError("expected several frames and got one; put it in a list, or call detect")
-        copy = copy or isinstance(frames, Iterator)
+        copy = isinstance(frames, Iterator)
     return [GpuFrame(frame) if is_on_gpu(frame) else snapshot(frame) if copy else frame for frame in frames]
 
 

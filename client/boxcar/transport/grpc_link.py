@@ -10,7 +10,8 @@ from tritonclient.grpc import MAX_GRPC_MESSAGE_SIZE, service_pb2, service_pb2_gr
 
 from boxcar.contract import errors
 from boxcar.transport.address import Access, Url
-from boxcar.transport.link import DTYPES, CudaHandle, Outputs, Request, time_left_s, translate
+from boxcar.transport.failures import classify
+from boxcar.transport.link import DTYPES, CudaHandle, Outputs, Request, time_left_s
 
 _KINDS: dict[grpc.StatusCode, type[errors.BoxcarError]] = {
     grpc.StatusCode.INVALID_ARGUMENT: errors.InvalidInputError,
@@ -104,7 +105,7 @@ class GrpcLink:
             return method(message, timeout=time_left_s(deadline), metadata=self._metadata)
         except grpc.RpcError as error:
             kind = _KINDS.get(error.code(), errors.ServerError)
-            raise translate(kind, error.details() or "", self._url) from error
+            raise classify(kind, error.details() or "", self._url) from error
         except ValueError as error:  # closed by another thread
             raise errors.BoxcarError(f"cannot call {self._url}: {error}") from error
 

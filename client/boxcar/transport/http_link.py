@@ -14,15 +14,8 @@ import urllib3
 
 from boxcar.contract import errors
 from boxcar.transport.address import Access, Url
-from boxcar.transport.link import (
-    CONNECT_TIMEOUT_S,
-    DTYPES,
-    CudaHandle,
-    Outputs,
-    Request,
-    time_left_s,
-    translate,
-)
+from boxcar.transport.failures import classify
+from boxcar.transport.link import CONNECT_TIMEOUT_S, DTYPES, CudaHandle, Outputs, Request, time_left_s
 
 _JSON_LENGTH = "Inference-Header-Content-Length"
 _IDLE_CONNECTIONS = 256
@@ -109,9 +102,9 @@ class HttpLink:
         except urllib3.exceptions.HTTPError as error:
             late = isinstance(error, urllib3.exceptions.ReadTimeoutError)
             kind = errors.DeadlineExceededError if late else errors.UnavailableError
-            raise translate(kind, str(error.__cause__ or error), self._url) from error
+            raise classify(kind, str(error.__cause__ or error), self._url) from error
         if answer.status != 200:
-            raise translate(_KINDS.get(answer.status, errors.ServerError), _complaint(answer), self._url)
+            raise classify(_KINDS.get(answer.status, errors.ServerError), _complaint(answer), self._url)
         return answer
 
 

@@ -1,8 +1,9 @@
-"""The input tensor of one request: pixels of one size, or image files."""
+"""The input of one request: pixels, or image files."""
 
 import io
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,43 +12,66 @@ from PIL import Image
 from boxcar.contract import wire
 from boxcar.transport.frames import Pixels
 from boxcar.transport.gpu_frames import GpuFrame
+from boxcar.transport.pixels import Size, write_pixels
+
+if TYPE_CHECKING:
+    from boxcar.contract.references import Segment
 
 JPEG_QUALITY = 95
 
 
 class PixelPayload:
-    """Frames that travel at `size_hw`. Those of another size are resized on their way out."""
+    """Frames, each with the size that it travels at. Those of another size are resized on their way out.
+
+    A tensor holds frames of one size, so `shape` describes only a payload that came from `by_size`.
+    """
 
     input_name, datatype, model_suffix = wire.IMAGES, "UINT8", ""
 
-    def __init__(self, frames: Sequence[Pixels], size_hw: tuple[int, int]) -> None:
+    def __init__(
+        self, frames: Sequence[Pixels], sizes_hw: Sequence[Size], segment: "Segment | None" = None
+    ) -> None:
         self.frames = frames
-        self.size_hw = size_hw
-        self.shape: tuple[int, ...] = (len(frames), *size_hw, 3)
-        self.nbytes = len(frames) * size_hw[0] * size_hw[1] * 3
+        self.sizes_hw = sizes_hw
+        self.segment = segment
+        """Where the frames already lie, as `write_to` laid them out."""
+        self.shape: tuple[int, ...] = (len(frames), *sizes_hw[0], 3)
+        self.layout: list[tuple[int, int, int]] = []
+        """Each frame's offset, height and width."""
+        self.nbytes = 0
+        for height, width in sizes_hw:
+            self.layout.append((self.nbytes, height, width))
+            self.nbytes += height * width * 3
+
+    def by_size(self) -> Iterator[tuple[list[int], "PixelPayload"]]:
+        """The frames of each size, with their positions in this payload."""
+        for size in dict.fromkeys(self.sizes_hw):
+            rows = [row for row, each in enumerate(self.sizes_hw) if each == size]
+            yield rows, PixelPayload([self.frames[row] for row in rows], [size] * len(rows))
 
     def pieces(self) -> list[bytes | memoryview]:
-        return [np.ascontiguousarray(self.on_host(frame)).data.cast("B") for frame in self.frames]
+        return [self.packed(row).data.cast("B") for row in range(len(self.frames))]
 
-    def write_to(self, memory: NDArray[np.uint8]) -> None:
-        rows: NDArray[np.uint8] = np.ndarray(self.shape, np.uint8, memory)
-        for index, frame in enumerate(self.frames):
-            row = rows[index]
-            if (pixels := self.on_host(frame, resize_into=row)) is not row:
-                row[...] = pixels
+    def write_to(self, memory: NDArray[np.uint8]) -> list[NDArray[np.uint8]]:
+        """Lay the frames out one after the other, and return a view of each."""
+        views: list[NDArray[np.uint8]] = []
+        for frame, (offset, height, width) in zip(self.frames, self.layout, strict=True):
+            views.append(np.ndarray((height, width, 3), np.uint8, memory, offset))
+            write_pixels(_on_host(frame), views[-1])
+        return views
 
-    def on_host(self, frame: Pixels, resize_into: NDArray[np.uint8] | None = None) -> NDArray[np.uint8]:
-        pixels = frame.on_host() if isinstance(frame, GpuFrame) else frame
-        if pixels.shape[:2] == self.size_hw:
+    def packed(self, row: int) -> NDArray[np.uint8]:
+        """One frame as it travels. It is copied only if it has to be."""
+        pixels, shape = _on_host(self.frames[row]), (*self.sizes_hw[row], 3)
+        if pixels.shape == shape and pixels.flags.c_contiguous:
             return pixels
-        import cv2
-
-        return cv2.resize(pixels, self.size_hw[::-1], resize_into, interpolation=cv2.INTER_LINEAR)  # type: ignore[return-value]
+        write_pixels(pixels, target := np.empty(shape, np.uint8))
+        return target
 
     def as_jpeg(self) -> "FilePayload":
         files = [io.BytesIO() for _ in self.frames]
-        for frame, file in zip(self.frames, files, strict=True):
-            Image.fromarray(self.on_host(frame)).save(file, "JPEG", quality=JPEG_QUALITY)
+        for row, file in enumerate(files):
+            Image.fromarray(self.packed(row)).save(file, "JPEG", quality=JPEG_QUALITY)
         return FilePayload([file.getvalue() for file in files])
 
 
@@ -68,3 +92,7 @@ class FilePayload:
 
 
 Payload = PixelPayload | FilePayload
+
+
+def _on_host(frame: Pixels) -> NDArray[np.uint8]:
+    return frame.on_host() if isinstance(frame, GpuFrame) else frame

@@ -1,115 +1,103 @@
-"""The regions that are registered with one server, kept for reuse."""
+"""Blocks of shared memory, kept for reuse within a budget of bytes."""
 
-import contextlib
-import logging
+import threading
 import time
-from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable
+from typing import Generic, TypeVar
 
-from boxcar.contract.errors import BoxcarError, DeadlineExceededError, UnavailableError
-from boxcar.transport.link import Link
-from boxcar.transport.regions import CudaRegion, Region, SystemRegion, is_orphan
+BUDGET_BYTES = 512 << 20
+"""For each pool. Only a request that is larger than this by itself goes over it."""
+SMALLEST_BLOCK = 1 << 20
+LARGEST_STEP = 16 << 20
 
-SMALLEST_REGION = 1 << 20
-ASK_AGAIN_S = 60.0
-RELEASE_TIMEOUT_S = 2.0
-
-_UNKNOWN_REGION = "Unable to find shared memory region"
-
-log = logging.getLogger("boxcar")
+B = TypeVar("B")
 
 
-class RegionPool:
-    """Regions of system memory, or of one GPU's.
+class Pool(Generic[B]):
+    """There are never more blocks than have been in use at once, since one that is too small is replaced.
 
-    There are never more than there have been requests in flight at once, since one that is too
-    small is replaced. A region that is taken goes to `put_back` or to `was_forgotten`.
+    A block that is taken goes to `put_back` or to `drop`.
     """
 
-    def __init__(self, link: Link, device_id: int | None = None) -> None:
-        self._link = link
-        self._device_id = device_id
-        self._on_gpu = device_id is not None
-        self._idle: deque[Region] = deque()
-        self._refused_until = 0.0
-        self.refusal = ""
-        """Why the last region could not be shared."""
+    def __init__(self, size_of: Callable[[B], int], release: Callable[[list[B]], None]) -> None:
+        """`release` is given the blocks that leave the pool."""
+        self._size_of = size_of
+        self._release = release
+        self._idle: list[B] = []
+        self._lent_bytes = 0
+        self._lent_blocks = 0
+        self._closed = False
+        self._returned = threading.Condition(threading.Lock())
 
-    def take(self, nbytes: int, deadline: float) -> Region | None:
-        """None if memory cannot be shared with this server."""
+    def has_spare(self, nbytes: int, most_blocks: int) -> bool:
+        """Whether half of the budget would still be free after such a block was taken."""
+        return self._lent_blocks < most_blocks and self._lent_bytes + _rounded(nbytes) <= BUDGET_BYTES // 2
+
+    def take(self, nbytes: int, create: Callable[[int], B] | None, deadline: float) -> B | None:
+        """An idle block that is large enough, else a new one. None if the budget stays spent."""
+        size = _rounded(nbytes)
+        with self._returned:
+            while (block := self._take_idle(nbytes)) is None and create and not self._fits(size):
+                if not self._returned.wait(deadline - time.monotonic()):
+                    return None
+            if block is not None or create is None:
+                return block
+            self._count(size, 1)
+            replaced = self._idle[:1]
+            del self._idle[:1]
+            while self._idle and self._lent_bytes + sum(map(self._size_of, self._idle)) > BUDGET_BYTES:
+                replaced.append(self._idle.pop(0))
         try:
-            region = self._idle.pop()  # the last one used is still in the CPU's cache
-        except IndexError:
-            region = None
-        if region and region.nbytes >= nbytes:
-            return region
-        if time.monotonic() < self._refused_until:
-            self._idle.extend([region] if region else [])
-            return None
-        self._unregister([region.name] if region else [])
-        return self._create(nbytes, deadline)
+            self._release(replaced)
+            del replaced  # their memory is freed before more is asked for
+            return create(size)
+        except BaseException:
+            with self._returned:
+                self._count(size, -1)
+            raise
 
-    def put_back(self, region: Region) -> None:
-        region.is_new = False
-        self._idle.append(region)
+    def put_back(self, block: B) -> None:
+        with self._returned:
+            if not self._closed:
+                self._idle.append(block)
+                self._count(self._size_of(block), -1)
+                return
+        self.drop(block)
 
-    def was_forgotten(self, region: Region, error: BaseException) -> bool:
-        """After a failed request: drop the region if the server no longer knows it, else put it back."""
-        if _UNKNOWN_REGION not in str(error):
-            self.put_back(region)
-            return False
-        # An old region is lost by a restart. A new one, by a proxy that sends each call elsewhere.
-        if region.is_new:
-            self._refuse(error)
-        self._unregister([region.name])
-        return True
-
-    def works(self, deadline: float) -> bool:
-        if region := self.take(1, deadline):
-            self.put_back(region)
-        return region is not None
+    def drop(self, block: B) -> None:
+        with self._returned:
+            self._count(self._size_of(block), -1)
+        self._release([block])
 
     def clear(self) -> None:
-        regions = []
-        with contextlib.suppress(IndexError):
-            while True:
-                regions.append(self._idle.pop())
-        self._unregister(region.name for region in regions)
+        with self._returned:
+            idle, self._idle = self._idle, []
+        self._release(idle)
 
-    def _refuse(self, reason: BaseException) -> None:
-        """Create no region for a while."""
-        log.debug("shared memory is not available: %s", reason)
-        self.refusal = str(reason)
-        self._refused_until = time.monotonic() + ASK_AGAIN_S
+    def close(self) -> None:
+        self._closed = True
+        self.clear()
 
-    def _create(self, nbytes: int, deadline: float) -> Region | None:
-        nbytes = max(SMALLEST_REGION, 1 << (nbytes - 1).bit_length())
-        region: Region
-        try:
-            if self._device_id is None:
-                region = SystemRegion(self._link, nbytes, deadline)
-            else:
-                region = CudaRegion(self._link, nbytes, self._device_id, deadline)
-        except (UnavailableError, DeadlineExceededError):
-            raise
-        except (BoxcarError, OSError) as error:
-            self._refuse(error)
-            return None
-        with contextlib.suppress(BoxcarError):  # the server would hold a killed client's memory for ever
-            self._unregister(filter(is_orphan, self._link.region_names(deadline, on_gpu=self._on_gpu)))
-        return region
+    def _take_idle(self, nbytes: int) -> B | None:
+        """The last one used comes first, since it is still in the CPU's cache."""
+        for index in reversed(range(len(self._idle))):
+            if self._size_of(self._idle[index]) >= nbytes:
+                self._count(self._size_of(self._idle[index]), 1)
+                return self._idle.pop(index)
+        return None
 
-    def _unregister(self, names: Iterable[str]) -> None:
-        """Triton refuses while it still works on a request that we gave up on, so allow it a moment."""
-        deadline = time.monotonic() + RELEASE_TIMEOUT_S
-        for name in names:
-            while time.monotonic() < deadline and self._is_kept(name, deadline):
-                time.sleep(0.02)
+    def _fits(self, size: int) -> bool:
+        return not self._lent_blocks or self._lent_bytes + size <= BUDGET_BYTES
 
-    def _is_kept(self, name: str, deadline: float) -> bool:
-        """Ask the server to let go of a region. One that cannot be reached is taken to have done so."""
-        try:
-            self._link.unregister(name, deadline, on_gpu=self._on_gpu)
-        except BoxcarError as error:
-            return "in use" in str(error)
-        return False
+    def _count(self, nbytes: int, blocks: int) -> None:
+        self._lent_bytes += nbytes * blocks
+        self._lent_blocks += blocks
+        if blocks < 0:
+            self._returned.notify_all()
+
+
+def _rounded(nbytes: int) -> int:
+    """Few sizes make for few replacements: powers of two, and then multiples of `LARGEST_STEP`."""
+    if nbytes > LARGEST_STEP:
+        return -(-nbytes // LARGEST_STEP) * LARGEST_STEP
+    return max(SMALLEST_BLOCK, 1 << (nbytes - 1).bit_length())

@@ -88,7 +88,7 @@ class CudaRegion:
                 if isinstance(frame, GpuFrame):
                     rows[index] = frame.on_device()
                 else:
-                    rows[index].set(np.ascontiguousarray(payload.on_host(frame)))
+                    rows[index].set(payload.packed(index))
             self._stream.synchronize()  # the server reads as soon as it has the request
 
 

@@ -8,21 +8,28 @@ from boxcar.contract import wire
 from boxcar.contract.cuda import cupy
 from boxcar.contract.errors import BoxcarError, DeadlineExceededError, ModelNotFoundError, UnavailableError
 from boxcar.transport.address import Access, Url
+from boxcar.transport.batches import Answer
+from boxcar.transport.by_reference import ReferenceRoute, Segments
+from boxcar.transport.failures import UnknownRegionError
 from boxcar.transport.gpu_frames import GpuFrame
 from boxcar.transport.link import Link, Outputs, Request
 from boxcar.transport.options import Question
 from boxcar.transport.payloads import Payload, PixelPayload
-from boxcar.transport.pool import RegionPool
+from boxcar.transport.region_pool import RegionPool
 from boxcar.transport.regions import Region
 
 Transport = Literal["auto", "raw", "shm", "cuda_shm", "jpeg"]
+
+_OTHER_MODELS = wire.ENCODED_SUFFIX, "_by_reference"
 
 _parse_info = functools.lru_cache(maxsize=16)(wire.info_from_json)
 """Replicas of one model share one object, so that `is` compares them."""
 
 
 class Replica:
-    def __init__(self, url: Url, ip: str, *, name: str, access: Access, transport: Transport) -> None:
+    def __init__(
+        self, url: Url, ip: str, *, name: str, access: Access, transport: Transport, segments: Segments
+    ) -> None:
         self.url = url
         self.info: wire.ModelInfo | None = None
         """None while it is taken to be down."""
@@ -31,11 +38,12 @@ class Replica:
         self._link = _open_link(url, ip, access)
         self._pools: dict[int | None, RegionPool] = {None: RegionPool(self._link)}
         """By GPU; None is system memory."""
+        self.references = ReferenceRoute(self._link, name, segments)
 
     def read_info(self, deadline: float) -> wire.ModelInfo:
         try:
             published = self._link.config_parameters(self._name, deadline)
-            if self._name.endswith(wire.ENCODED_SUFFIX):  # a detector's model for files publishes the same
+            if self._name.endswith(_OTHER_MODELS):  # these publish the same as their detector
                 self._link.config_parameters(self._name + wire.ENCODED_SUFFIX, deadline)
         except ModelNotFoundError as error:
             raise self._no_detector(deadline) from error
@@ -43,12 +51,40 @@ class Replica:
             raise UnavailableError(f"{self.url} does not answer; is a server running there?") from error
         if wire.INFO_PARAMETER not in published:
             raise self._no_detector(deadline)
-        self.info = info = _parse_info(published[wire.INFO_PARAMETER])
+        info = _parse_info(published[wire.INFO_PARAMETER])
+        if self._transport == "auto" and info is not self.info:
+            self.references.discover(deadline)
+        self.info = info
         return info
 
-    def infer(self, payload: Payload, question: Question, deadline: float) -> Outputs:
+    def infer(self, payload: Payload, question: Question, deadline: float) -> list[Answer]:
         if self._transport == "jpeg" and isinstance(payload, PixelPayload):
             payload = payload.as_jpeg()
+        every_row = range(payload.shape[0])
+        if not isinstance(payload, PixelPayload):
+            return [Answer(every_row, self._infer_tensor(payload, question, deadline))]
+        refusal = None
+        if self.references.is_open and not isinstance(payload.frames[0], GpuFrame):
+            try:
+                if outputs := self.references.infer(payload, question, deadline):
+                    return [Answer(every_row, outputs)]
+            except (UnavailableError, DeadlineExceededError):
+                raise
+            except BoxcarError as error:
+                refusal = error.with_traceback(None)  # its frames would keep the segment alive
+        answers = [
+            Answer(rows, self._infer_tensor(part, question, deadline)) for rows, part in payload.by_size()
+        ]
+        if refusal:  # the same frames got through another way, so the fault was the route's
+            self.references.close_for_a_while(refusal)
+        return answers
+
+    def close(self) -> None:
+        for pool in list(self._pools.values()):
+            pool.close()
+        self._link.close()
+
+    def _infer_tensor(self, payload: Payload, question: Question, deadline: float) -> Outputs:
         model = self._name + payload.model_suffix
         request = functools.partial(
             Request, model, payload.input_name, payload.datatype, payload.shape, payload.nbytes, *question
@@ -58,18 +94,15 @@ class Replica:
             try:
                 region.fill(payload)
                 outputs = self._link.infer(request(region.name), [], deadline)
-            except BaseException as error:
-                if not pool.was_forgotten(region, error):
-                    raise
-            else:
-                pool.put_back(region)
-                return outputs
+            except UnknownRegionError as error:
+                pool.forget(region, error)
+                continue
+            except BaseException:
+                pool.put_back(region)  # Triton would not let go of it while it still reads
+                raise
+            pool.put_back(region)
+            return outputs
         return self._link.infer(request(None), payload.pieces(), deadline)
-
-    def close(self) -> None:
-        for pool in list(self._pools.values()):
-            pool.clear()
-        self._link.close()
 
     def _take_region(self, payload: Payload, deadline: float) -> tuple[RegionPool, Region] | None:
         """None if the input is to travel in the request."""

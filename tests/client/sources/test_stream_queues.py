@@ -41,7 +41,7 @@ def test_a_slow_consumer_holds_the_readers_back(batch_size, max_in_flight):
 def test_answers_that_overtake_each_other_come_out_in_order():
     asked = []
 
-    def detect(frames):
+    def detect(frames, *_):
         asked.append((frames, future := Future()))
         return future.result()
 
@@ -55,7 +55,7 @@ def test_answers_that_overtake_each_other_come_out_in_order():
 def test_many_cameras_get_more_batches_in_flight():
     asked, answer = [], threading.Event()
 
-    def detect(frames):
+    def detect(frames, *_):
         asked.append(frames)
         answer.wait()
         return find_nothing(frames)
@@ -69,7 +69,7 @@ def test_many_cameras_get_more_batches_in_flight():
 def test_a_lone_frame_goes_at_once_and_waiting_frames_share_a_batch():
     sizes, busy, answer = [], threading.Event(), threading.Event()
 
-    def detect(frames):
+    def detect(frames, *_):
         sizes.append(len(frames))
         busy.set()
         answer.wait()
@@ -134,12 +134,12 @@ def test_an_endless_source_of_unusable_frames_ends_with_an_error():
         list(Stream(find_nothing, itertools.repeat(np.zeros((4, 4, 3))), batch_size=2))
 
 
-def test_an_outage_has_a_deadline():
-    def detect(_):
+def test_a_server_that_stays_away_ends_the_stream():
+    def detect(*_):
         raise UnavailableError("nobody home")
 
     with pytest.raises(UnavailableError, match="nobody home"):
-        list(Stream(detect, marked(range(50)), batch_size=2, outage_s=0.1))
+        list(Stream(detect, marked(range(50)), batch_size=2))
 
 
 def test_leaving_the_loop_ends_the_threads():
@@ -154,7 +154,7 @@ def test_leaving_the_loop_ends_the_threads():
 def test_a_cancelled_wait_loses_no_frame():
     answer = threading.Event()
 
-    def detect(frames):
+    def detect(frames, *_):
         answer.wait()
         return find_nothing(frames)
 

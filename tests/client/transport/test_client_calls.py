@@ -1,4 +1,5 @@
 import asyncio
+import inspect
 import io
 import math
 import subprocess
@@ -36,7 +37,8 @@ def test_importing_loads_nothing_heavy():
 
 
 def test_the_package_root_is_the_api():
-    assert sorted(name for name in vars(boxcar) if not name.startswith("_")) == boxcar.__all__
+    public = {name: value for name, value in vars(boxcar).items() if not name.startswith("_")}
+    assert sorted(name for name, value in public.items() if not inspect.ismodule(value)) == boxcar.__all__
 
 
 def test_info_is_what_the_model_publishes(client):

@@ -83,7 +83,8 @@ class Gateway(BaseHTTPRequestHandler):
 
 
 @pytest.fixture
-def gateway(toy_server, tls):
+def gateway(toy_server, tls, monkeypatch):
+    monkeypatch.setattr("boxcar.transport.by_reference.AVAILABLE", False)  # a refusal there is sent again
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(tls / "tls.crt", tls / "tls.key")
     with ThreadingHTTPServer(("127.0.0.1", 0), Gateway) as gateway:

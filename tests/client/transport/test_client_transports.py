@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from boxcar import BoxcarError, Client, DeadlineExceededError
-from boxcar.transport import pool, regions
+from boxcar.transport import by_reference, region_pool, regions
 from support.answers import assert_is_answer_to, assert_same, encode, numbered_frame
 from support.operating import regions_of
 
@@ -24,6 +24,12 @@ def blotches(height, width):
 
 
 FRAMES = [blotches(*size) for size in [(128, 128), (360, 640), (1080, 1920), (333, 201), (64, 64), (40, 50)]]
+
+
+@pytest.fixture(autouse=True)
+def without_references(monkeypatch):
+    """This module is about the routes that are left where frames cannot go by reference."""
+    monkeypatch.setattr(by_reference, "AVAILABLE", False)
 
 
 @pytest.fixture
@@ -101,7 +107,7 @@ def test_a_dead_clients_regions_are_released_by_the_next_and_a_live_ones_are_not
 
 @PROTOCOLS
 def test_a_region_is_released_after_a_request_that_was_given_up_on(server, protocol, monkeypatch):
-    monkeypatch.setattr(pool, "RELEASE_TIMEOUT_S", 60)  # a busy machine decodes slowly
+    monkeypatch.setattr(region_pool, "RELEASE_TIMEOUT_S", 60)  # a busy machine decodes slowly
     Image.new("RGB", (5000, 5000)).save(slow_to_decode := io.BytesIO(), "GIF")
     with Client(getattr(server, protocol)) as client:
         client.detect(numbered_frame(0))
@@ -113,7 +119,7 @@ def test_a_region_is_released_after_a_request_that_was_given_up_on(server, proto
 
 def test_a_region_that_could_not_be_released_in_time_is_released_later(server, monkeypatch):
     with monkeypatch.context() as patch, Client(server.grpc_url) as client:
-        patch.setattr(pool, "RELEASE_TIMEOUT_S", 0)
+        patch.setattr(region_pool, "RELEASE_TIMEOUT_S", 0)
         client.detect(numbered_frame(0))
     assert len(regions_of(server)) == 1
     with Client(server.grpc_url) as client:
