@@ -1,7 +1,7 @@
 """Serving speed, each figure against a peer that is measured in the same run.
 
     python benchmarks/serving.py --json serving.json --plot serving.png
-    python benchmarks/serving.py --rows fused --models yolov8n --fused-instances 2 --max-batch 16
+    python benchmarks/serving.py --rows fused --models yolov8n --instances 3 --max-batch 16
 
 A raw request holds frames of one size, so every row uses the photos of the folder's most common size.
 Masks are computed and fetched wherever the model has them.
@@ -19,13 +19,23 @@ from typing import Any
 
 import numpy as np
 import peers
+from checked import checked_client, expected_of
 from report import DATA, MODELS, Report, Row
-from serving_rig import Measured, Rig, gpu_mib_by_process
+from serving_rig import LARGE_BATCH, Measured, Rig, gpu_mib_by_process
 
 from boxcar_cli.tools.bench.counters import server_times, step_times
 from boxcar_cli.tools.bench.load import Load, Rate, boxcar_client
+from boxcar_cli.tools.bench.local import median_ms
+from boxcar_server.arrays import cupy
 from boxcar_server.runtime.engine import batch_buckets
+from boxcar_server.spec.serving import Limits
+from boxcar_server.steps.files import open_file
+from boxcar_server.steps.jpeg import JpegDecoder
 
+Measurement = tuple[Callable[[Rig, str], Any], tuple[str, ...]]
+"""What measures a row, and the servers that it needs."""
+
+FILES: dict[str, Any] = {"transport": "raw", "form": "files"}
 BARE = "bare engine under a CUDA graph"
 
 
@@ -37,56 +47,82 @@ def in_process(rig: Rig, model: str) -> Row:
 
 
 def saturated(
-    rig: Rig, model: str, *, topology: str, transport: str = "shm", at_least: float | None = None
+    rig: Rig, model: str, measure: str, at_least: float | None, kind: str = "fused", **shape: Any
 ) -> Row:
-    """The peer runs full batches, whatever the server manages to form."""
-    options, cuda = rig.options, transport == "cuda_shm"
-    shape = {"form": "gpu", "processes": options.cuda_processes} if cuda else {}
-    rate, details = ours(rig, model, topology, transport, options.batch, options.concurrency, **shape)
-    bare = options.max_batch / rig.local(model).engine_ms(options.max_batch) * 1000
-    measure = (
-        f"{topology.capitalize()} through Triton, {'CUDA' if cuda else 'system'} shared memory, saturated"
-    )
-    against = f"bare engine at batch {options.max_batch}"
+    """The peer runs the bare engine on one stream, at the size of one request."""
+    batch = rig.spec(model, kind).limits.max_batch
+    rate, details = ours(rig, model, kind, batch, rig.options.concurrency, **shape)
+    local = rig.local(model, "large" if kind == "large" else "fused")
+    if streams_ms := local.engine_streams_ms(batch) if not shape and kind != "ensemble" else None:
+        details["bare engine on several streams"] = batch / streams_ms * 1000
+    bare, against = batch / local.engine_ms(batch) * 1000, f"bare engine at batch {batch}"
     return Row(measure, model, against, rate.frames_per_s, bare, "frames/s", at_least, details=details)
 
 
 def one_frame(rig: Rig, model: str) -> Row:
-    rate, details = ours(rig, model, "fused", "shm", 1, 1)
+    rate, details = ours(rig, model, "fused", 1, 1)
     server = rig.server(model, peers.NOTHING)
     connect = functools.partial(peers.nothing_client, server.grpc_url, rig.photos.pixels[0].shape)
     floor = rig.measure(server, Load(connect, 1, 1))
     engine_ms = rig.local(model).engine_ms(1)
     details["peer"] = {"engine_ms": engine_ms, **peer_details(floor, peers.NOTHING)}
-    measure = "One frame, one client, fused, system shared memory"
+    measure = "One frame, one client"
     against = "bare engine + a Triton model that does nothing"
     return Row(
         measure, model, against, rate.p50_ms, engine_ms + floor.rate.p50_ms, at_most=1.25, details=details
     )
 
 
-def jpeg_files(rig: Rig, model: str) -> Row:
+def usual_set_up(rig: Rig, model: str) -> Row:
     """The peer has the same processes and senders, and the better of two request sizes."""
     options, server = rig.options, rig.server(model, peers.RAW_HEAD)
     connect = functools.partial(peers.usual_client, server.grpc_url, rig.spec(model))
-    rate, details = ours(rig, model, "fused", "raw", options.batch, options.concurrency, form="files")
+    rate, details = ours(rig, model, "fused", options.batch, options.concurrency, **FILES)
     usual = []
     for batch in sorted({1, options.batch}):
         peer = rig.measure(server, Load(connect, batch, options.concurrency, "files"))
         details[f"peer, {batch} a request"] = peer_details(peer, peers.RAW_HEAD)
         usual.append(peer.rate.frames_per_s)
     details["boxes that both find"] = check_same_boxes(rig, model, connect)
-    measure, against = "JPEG files over gRPC, fused, saturated", "client decodes, sends FP32 and runs NMS"
+    measure, against = "JPEG files over gRPC", "client decodes, sends FP32 and runs NMS"
     return Row(measure, model, against, rate.frames_per_s, max(usual), "frames/s", 8, details=details)
 
 
-def ours(
-    rig: Rig, model: str, topology: str, transport: str, batch: int, concurrency: int, **shape: Any
-) -> tuple[Rate, dict[str, Any]]:
-    server = rig.server(model, topology)
-    connect = functools.partial(
-        boxcar_client, server.grpc_url, transport=transport, max_in_flight=concurrency
+def jpeg_decoding(rig: Rig, model: str) -> Row:
+    """One thread, one batch at a time, from the files' bytes to frames on the GPU."""
+    import torch
+    from torchvision.io import ImageReadMode, decode_jpeg
+
+    files, stream = rig.photos.files[: rig.options.batch], cupy().cuda.Stream(non_blocking=True)
+    decoder, opened = JpegDecoder(stream), [open_file(data, Limits()) for data in files]
+    tensors = [torch.frombuffer(bytearray(data), dtype=torch.uint8) for data in files]
+    theirs = decode_jpeg(tensors, ImageReadMode.RGB, "cuda")
+    for own, peer in zip(decoder.decode(opened), theirs, strict=True):
+        stream.synchronize()
+        if own is None or np.abs(own.get() - peer.permute(1, 2, 0).float().cpu().numpy()).mean() > 3:
+            raise RuntimeError("the two decoders give different pictures")
+    own_ms, peer_ms = (
+        median_ms(run, seconds=rig.options.seconds / 2)
+        for run in (
+            lambda: (decoder.decode(opened), stream.synchronize()),
+            lambda: (decode_jpeg(tensors, ImageReadMode.RGB, "cuda"), torch.cuda.synchronize()),
+        )
     )
+    own, peer = len(files) / own_ms * 1000, len(files) / peer_ms * 1000
+    return Row("JPEG decoding alone", model, "torchvision.io.decode_jpeg", own, peer, "frames/s", 0.8)
+
+
+def ours(
+    rig: Rig, model: str, topology: str, batch: int, concurrency: int, transport: str = "auto", **shape: Any
+) -> tuple[Rate, dict[str, Any]]:
+    server, options = rig.server(model, topology), {"transport": transport, "max_in_flight": concurrency}
+    photos = rig.photos.resized(shape["size_wh"]) if "size_wh" in shape else rig.photos
+    if shape.get("form") == "gpu":  # Looking at a frame on the GPU would cost more than detecting it.
+        connect = functools.partial(boxcar_client, server.grpc_url, **options)
+    else:
+        found = rig.local(model).detections(photos.pixels)
+        expected = expected_of(photos.as_form(shape.get("form", "pixels")), found)
+        connect = functools.partial(checked_client, server.grpc_url, expected, **options)
     rate, spent, cores = rig.measure(server, Load(connect, batch, concurrency, **shape))
     times = dataclasses.asdict(server_times(spent, rig.spec(model, topology).name))
     return rate, {
@@ -125,18 +161,26 @@ def sweep(rig: Rig, model: str) -> list[dict[str, Any]]:
     return [dataclasses.asdict(detector.cost(batch)) for batch in batch_buckets(rig.options.sweep_to)]
 
 
-# In the order that they run: what measures each, and the servers that it needs.
-ROWS: dict[str, tuple[Callable[[Rig, str], Any], tuple[str, ...]]] = {
+def _saturated(measure: str, at_least: float | None, kind: str = "fused", **shape: Any) -> Measurement:
+    return functools.partial(saturated, measure=measure, at_least=at_least, kind=kind, **shape), (kind,)
+
+
+# In the order that they run.
+ROWS: dict[str, Measurement] = {
     "in-process": (in_process, ()),
-    "fused": (functools.partial(saturated, topology="fused", at_least=0.85), ("fused",)),
-    "ensemble": (functools.partial(saturated, topology="ensemble", at_least=0.6), ("ensemble",)),
+    "fused": _saturated("Raw frames", 0.92),
+    "large": _saturated(f"Raw frames, built for batch {LARGE_BATCH}", 0.8, "large"),
+    "jpeg": _saturated("JPEG files over gRPC", 0.75, **FILES),
+    "ensemble": _saturated("Raw frames, the ensemble", 0.6, "ensemble"),
     "one-frame": (one_frame, ("fused", peers.NOTHING)),
     "memory": (memory, ("fused", "ensemble")),
-    "jpeg": (jpeg_files, ("fused", peers.RAW_HEAD)),
+    "1080p": _saturated("Raw 1080p frames", 0.65, size_wh=(1920, 1080)),
+    "jpeg-decoding": (jpeg_decoding, ()),
+    "usual": (usual_set_up, ("fused", peers.RAW_HEAD)),
     "sweep": (sweep, ()),
-    "cuda-shm": (functools.partial(saturated, topology="fused", transport="cuda_shm"), ("fused",)),
+    "cuda-shm": _saturated("GPU frames", None, transport="cuda_shm", form="gpu", processes=2),
 }
-GPU_ONLY = ("memory", "cuda-shm")
+GPU_ONLY = ("memory", "jpeg-decoding", "cuda-shm")
 ON_REQUEST = ("sweep", "cuda-shm")
 """They need GPU memory of their own, and the table's servers leave little: run them by themselves."""
 FACTS = {"memory": "GPU MiB by process", "sweep": "cost by batch"}
@@ -156,17 +200,11 @@ def parse_options() -> argparse.Namespace:
     add("--max-batch", type=int, default=8, help="of the served engines")
     add("--batch", type=int, help="frames in a request; by default the max batch")
     add("--sweep-to", type=int, default=64, help="the max batch of the sweep's own engine")
-    add("--fused-instances", type=int)
-    add("--ensemble-instances", type=int)
+    add("--instances", type=int)
+    add("--slots", type=int)
+    add("--engine-batch", type=int)
     add("--queue-delay-us", type=int)
-    add("--no-queue-policy", action="store_true", help="shows what the queues' bound and timeout cost")
     add("--processes", type=int, default=processes, help="of clients")
-    add(
-        "--cuda-processes",
-        type=int,
-        default=2,
-        help="of clients with GPU frames: each takes turns on the GPU",
-    )
     add("--concurrency", type=int, default=2 * processes, help="requests in flight")
     add("--seconds", type=float, default=1.2, help="for one measurement")
     add("--prepare", action="store_true", help="only build, which fills the engine cache")
@@ -181,7 +219,9 @@ def parse_options() -> argparse.Namespace:
 def start(rig: Rig, report: Report) -> None:
     options = rig.options
     servers = {kind for row in options.rows for kind in ROWS[row][1]}
-    builds = {"sweep" if row == "sweep" else "fused" for row in options.rows} | (servers & {"ensemble"})
+    builds = {"sweep" if row == "sweep" else "fused" for row in options.rows} | (
+        servers & {"ensemble", "large"}
+    )
     for model in options.models:
         for kind in builds:
             rig.start_build(model, kind)

@@ -5,7 +5,6 @@ import collections
 import contextlib
 import functools
 import os
-import re
 import subprocess
 import tempfile
 import time
@@ -19,7 +18,7 @@ from PIL import Image
 
 from boxcar.contract.images import decode_image
 from boxcar_build import build, serve
-from boxcar_build.repository.folders import CONFIG_FILE, network_folder
+from boxcar_build.repository.folders import network_folder
 from boxcar_build.serving.server import Server
 from boxcar_cli.tools.bench.counters import read_counters
 from boxcar_cli.tools.bench.load import Load, LoadGenerator
@@ -32,6 +31,8 @@ CLIENT_ENVIRONMENT = {
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
 }
+
+LARGE_BATCH = 32
 
 Measured = collections.namedtuple("Measured", ["rate", "spent", "cores"])
 
@@ -51,7 +52,7 @@ def photos_of_one_size(folder: Path) -> Photos:
 class Rig(contextlib.ExitStack):
     """Each part is made once, in the background. One that fails spoils only the rows that ask for it.
 
-    A build is "fused", "ensemble" or "sweep". A server is one of the first two, or one of the peers.
+    A build is "fused", "ensemble", "large" or "sweep". A server is one of the first three, or a peer.
     """
 
     def __init__(self, options: argparse.Namespace) -> None:
@@ -117,15 +118,20 @@ class Rig(contextlib.ExitStack):
 
     def _build(self, model: str, kind: str) -> Spec:
         options = self.options
-        instances = options.ensemble_instances if kind == "ensemble" else options.fused_instances
-        serving = {"instances": instances, "queue_delay_us": options.queue_delay_us}
+        serving = {
+            "instances": options.instances,
+            "slots": options.slots,
+            "queue_delay_us": options.queue_delay_us,
+        }
+        max_batch = {"sweep": options.sweep_to, "large": LARGE_BATCH}.get(kind, options.max_batch)
+        limits = {"max_batch": max_batch, "engine_batch": options.engine_batch}
         return build(
             model if model.endswith(".onnx") else options.model_folder / f"{model}.onnx",
             self._repository(model, kind),
             topology="ensemble" if kind == "ensemble" else "fused",
             device=options.device,
             input={"height": options.size, "width": options.size},
-            limits={"max_batch": options.sweep_to if kind == "sweep" else options.max_batch},
+            limits={key: value for key, value in limits.items() if value is not None},
             serving={key: value for key, value in serving.items() if value is not None},
         )
 
@@ -139,8 +145,6 @@ class Rig(contextlib.ExitStack):
         else:
             self.spec(model, kind)
             flags = ()
-            if self.options.no_queue_policy:
-                _drop_queue_policies(repository)
         return self._running.enter_context(serve(repository, triton_flags=flags))
 
 
@@ -150,12 +154,6 @@ def _cpu_seconds(processes: Sequence[psutil.Process]) -> float:
 
 def _server_key(model: str, kind: str) -> tuple[str, str]:
     return "any" if kind == peers.NOTHING else model, kind
-
-
-def _drop_queue_policies(repository: Path) -> None:
-    """Under any queue policy, Triton's batcher forms no batch ahead of an idle instance."""
-    for config in repository.glob(f"*/{CONFIG_FILE}"):
-        config.write_text(re.sub(r"default_queue_policy \{[^}]*\}", "", config.read_text()))
 
 
 def gpu_mib_by_process(server: Server) -> dict[str, list[int]]:

@@ -44,7 +44,7 @@ def add_target_arguments(parser: argparse.ArgumentParser) -> None:
     where = parser.add_mutually_exclusive_group(required=True)
     where.add_argument("--model", help="build and serve this model")
     where.add_argument("--url", help="or use a running server, such as grpc://localhost:8001")
-    parser.add_argument("--topology", choices=["ensemble", "fused"], default="ensemble", help="with --model")
+    parser.add_argument("--topology", choices=["ensemble", "fused"], default="fused", help="with --model")
     parser.add_argument("--name", default=wire.DEFAULT_NAME)
     parser.add_argument("--photos", type=Path, required=True, help="a folder of photos")
 

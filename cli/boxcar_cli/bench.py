@@ -13,7 +13,7 @@ from boxcar import BoxcarError, InvalidInputError
 from boxcar.contract.wire import DEFAULT_NAME
 from boxcar.transport.replica import Transport
 from boxcar_cli._target import ModelOption, NameOption, UrlOption, check_one_target
-from boxcar_cli.tools.writers.paths import STDOUT, Outputs, input_files
+from boxcar_cli.tools.outputs import STDOUT, Outputs, OverwriteOption, input_files
 
 if TYPE_CHECKING:
     from boxcar_cli.tools.bench.runs import Bench, Run
@@ -45,13 +45,14 @@ def command(
     precision: Annotated[str | None, _option("Compare these with FP32.", "fp16,int8", _BUILD)] = None,
     calibrate: Annotated[str | None, _option("Pictures that set 8-bit scales.", "DIR", _BUILD)] = None,
     topology: Annotated[str | None, _option("Three Triton models, or one.", "ensemble|fused", _BUILD)] = None,
-    max_batch: Annotated[int | None, _option("Frames in one run of the engine.", "N", _BUILD)] = None,
+    max_batch: Annotated[int | None, _option("Frames in one request.", "N", _BUILD)] = None,
     json_file: Annotated[
         Path | None, _option("The figures; - is stdout.", "FILE", None, "--json", dir_okay=False)
     ] = None,
     plot: Annotated[
         Path | None, _option("Draw them here, as PNG, SVG or PDF.", "FILE", dir_okay=False)
     ] = None,
+    overwrite: OverwriteOption = False,
 ) -> None:
     """Measure throughput, latency and time by stage, beside the bare engine."""
     from boxcar_cli.tools.bench.photos import read_photos
@@ -69,21 +70,29 @@ def command(
         transport=cast(Transport, transport),
         encoded=encoded,
     )
-    keys = {"topology": topology, "limits": None if max_batch is None else {"max_batch": max_batch}}
+    outputs = Outputs(input_files(model, [*(sources or ()), *filter(None, [calibrate])]), overwrite=overwrite)
+    outputs.claim(json_file, picture=plot)
+    keys = {
+        "sample": sources,
+        "topology": topology,
+        "limits": None if max_batch is None else {"max_batch": max_batch},
+    }
     bench = Bench(grid, read_photos(sources or ()), {key: value for key, value in keys.items() if value})
-    if json_file or plot:
-        Outputs(input_files(model, sources)).claim(json_file, picture=plot)
     if model is None:
         runs = iter([bench.server(cast(str, url), name, metrics)])
     elif precisions:
         runs = bench.precisions(model, precisions, calibrate)
     else:
         runs = iter([bench.folder(Path(model), name) if Path(model).is_dir() else bench.model(model)])
-    _report(bench, runs, json_file, plot)
+    _report(bench, runs, outputs, json_file, plot)
 
 
 def _report(
-    bench: "Bench", measuring: Iterator["Run"], json_file: Path | None, plot_file: Path | None
+    bench: "Bench",
+    measuring: Iterator["Run"],
+    outputs: Outputs,
+    json_file: Path | None,
+    plot_file: Path | None,
 ) -> None:
     from boxcar_cli.tools.bench.tables import as_json, comparison_of, tables_of
 
@@ -93,15 +102,11 @@ def _report(
         console.print(*tables_of(run), sep="\n")
     console.print(*comparison_of(runs), sep="\n")
     if json_file:
-        figures = json.dumps(as_json(runs, bench.grid, bench.photos), indent=2)
-        if json_file == STDOUT:
-            print(figures)
-        else:
-            json_file.write_text(figures + "\n")
+        outputs.write(json_file, json.dumps(as_json(runs, bench.grid, bench.photos), indent=2) + "\n")
     if plot_file and (measured := [run for run in runs if run.points]):
         from boxcar_cli.tools.bench.plot import plot
 
-        plot(measured, plot_file)
+        outputs.write(plot_file, plot(measured, plot_file.suffix.lower()[1:]))
     if failures := [f"{run.label} failed: {run.error}" for run in runs if run.error]:
         raise BoxcarError("\n".join(failures))
 

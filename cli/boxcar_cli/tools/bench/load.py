@@ -33,6 +33,8 @@ class Load:
     form: Form = "pixels"
     processes: int | None = None
     """The most to use."""
+    size_wh: tuple[int, int] | None = None
+    """To which the pixels are scaled first."""
 
 
 @dataclass(frozen=True)
@@ -119,7 +121,7 @@ def _work(pipe: Connection) -> None:
 
 
 def _outcome(pipe: Connection, photos: Photos, load: Load, senders: range) -> list[Span] | Exception:
-    told = False
+    told, photos = False, photos.resized(load.size_wh) if load.size_wh else photos
     try:
         with load.connect() as send, _sending(send, photos.as_form(load.form), load.batch, senders) as spans:
             told = True

@@ -23,6 +23,10 @@ class Photos(NamedTuple):
     """Of one size, as one raw request holds."""
     files: Sequence[bytes]
 
+    def resized(self, size_wh: tuple[int, int]) -> "Photos":
+        """Only the pixels are kept."""
+        return Photos([np.asarray(Image.fromarray(frame).resize(size_wh)) for frame in self.pixels], ())
+
     def as_form(self, form: Form) -> Sequence[Any]:
         if form != "gpu":
             return self.files if form == "files" else self.pixels

@@ -1,8 +1,8 @@
 """Runs as a picture: latency against throughput, and time by stage."""
 
+import io
 import itertools
 from collections.abc import Sequence
-from pathlib import Path
 
 from matplotlib import colormaps
 from matplotlib.axes import Axes
@@ -12,15 +12,16 @@ from matplotlib.ticker import LogFormatter
 from boxcar_cli.tools.bench.runs import Run
 
 
-def plot(runs: Sequence[Run], path: Path) -> None:
-    """The runs must have points."""
+def plot(runs: Sequence[Run], file_format: str) -> bytes:
+    """The file, such as a "png". The runs must have points."""
     staged = any(run.costs for run in runs)
     figure = Figure(figsize=(12 if staged else 7, 5), layout="constrained")
     figure.suptitle(runs[0].setting, parse_math=False)
     _latency(figure.add_subplot(1, 1 + staged, 1), runs)
     if staged:
         _stages(figure.add_subplot(1, 2, 2), runs)
-    figure.savefig(path, dpi=110)
+    figure.savefig(file := io.BytesIO(), format=file_format, dpi=110)
+    return file.getvalue()
 
 
 def _latency(axes: Axes, runs: Sequence[Run]) -> None:

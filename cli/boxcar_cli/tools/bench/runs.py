@@ -13,6 +13,7 @@ from boxcar_build.engines import hardware
 from boxcar_build.repository.deriving import derive
 from boxcar_build.repository.folders import detectors_in
 from boxcar_build.serving.choosing import choose_detector
+from boxcar_cli.tools.bench.limit import limit_of
 from boxcar_cli.tools.bench.local import Cost, LocalDetector
 from boxcar_cli.tools.bench.photos import Photos
 from boxcar_cli.tools.bench.served import Grid, Point, Target, measure_grid
@@ -46,6 +47,13 @@ class Run:
     def engine_frames_per_s(self) -> float | None:
         """The bare engine at its best batch."""
         return max((cost.batch / cost.engine_ms * 1000 for cost in self.costs), default=None)
+
+    @property
+    def limit(self) -> str | None:
+        """What gives out first at the fastest point."""
+        fastest = max(self.points, key=lambda point: point.rate.frames_per_s, default=None)
+        rates = (cost.batch / (cost.engine_streams_ms or cost.engine_ms) * 1000 for cost in self.costs)
+        return fastest and limit_of(fastest, max(rates, default=None))
 
     def share(self, point: Point) -> float | None:
         return self.engine_frames_per_s and point.rate.frames_per_s / self.engine_frames_per_s
@@ -92,7 +100,8 @@ class Bench:
         local = LocalDetector(spec, repository, self.photos, seconds=self.grid.seconds / 4)
         costs = [local.cost(batch) for batch in batches]
         agreed = Agreement.of(local.detections(), reference) if reference else None
-        del local  # the server needs its memory
+        local.close()  # The server needs its memory.
+        del local
         with serve(repository) as server:
             target = Target(server.grpc_url, spec.name, spec.limits.max_batch, server.metrics_url)
             return self._loaded(Run(spec.precision, _setting(spec), costs=costs, agreement=agreed), target)

@@ -31,6 +31,8 @@ def tables_of(run: Run) -> Iterator[Text | Table]:
         "In the server, ms a batch", [cells for point in run.points for cells in _step_cells(point)]
     )
     yield from _table("Without Triton, ms a batch", _cost_rows(run.costs))
+    if run.limit:
+        yield Text(f"\nWhat gives out first: {run.limit}.")
 
 
 def comparison_of(runs: Sequence[Run]) -> Iterator[Text | Table]:
@@ -56,7 +58,10 @@ def as_json(runs: Sequence[Run], grid: Grid, photos: Photos) -> dict[str, Any]:
         "format_version": FORMAT_VERSION,
         "frames": {"count": len(photos.pixels), "width": width, "height": height},
         "load": {key: getattr(grid, key) for key in ("seconds", "processes", "transport", "encoded")},
-        "runs": [asdict(run) | {"points": [_point_json(run, point) for point in run.points]} for run in runs],
+        "runs": [
+            asdict(run) | {"limit": run.limit, "points": [_point_json(run, point) for point in run.points]}
+            for run in runs
+        ],
     }
 
 
@@ -91,6 +96,7 @@ def _cost_rows(costs: Sequence[Cost]) -> list[Cells]:
             **cost.stage_ms,
             "whole detector": cost.detector_ms,
             "bare engine": cost.engine_ms,
+            **({"on several streams": cost.engine_streams_ms} if cost.engine_streams_ms else {}),
         }
         for cost in costs
     }
