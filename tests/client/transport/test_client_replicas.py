@@ -35,7 +35,9 @@ def ports_of(server):
 
 
 def frames_served(server):
-    return counted(server, "nv_inference_count")
+    return sum(
+        counted(server, "nv_inference_count", model) for model in ("detector", "detector_by_reference")
+    )
 
 
 def wait_until_shared(client, servers, shares):
