@@ -28,15 +28,19 @@ def listening(handler):
             server.shutdown()
 
 
+def paced(while_=lambda: True):
+    for number in itertools.takewhile(lambda _: while_(), itertools.count()):
+        yield video_frame(number)
+        time.sleep(1 / RATE)
+
+
 @contextlib.contextmanager
 def camera(muxer="flv"):
     """While `on` is clear, it cuts its connections and refuses new ones. Its URL holds a password."""
     on = threading.Event()
 
     def frames():
-        for number in itertools.takewhile(lambda _: on.is_set(), itertools.count()):
-            yield video_frame(number)
-            time.sleep(1 / RATE)
+        yield from paced(on.is_set)
         raise ConnectionAbortedError
 
     class Handler(StreamRequestHandler):

@@ -22,9 +22,11 @@ def number_seen(detections):
     return row * 8 + column
 
 
-def write_video(target, frames, *, rotation=0, mirrored=False, muxer=None, options=None):
+def write_video(target, frames, *, rotation=0, mirrored=False, pixel_aspect=None, muxer=None, options=None):
     with av.open(target, "w", muxer, options) as container:
         stream = container.add_stream("libx264", RATE, {"crf": "10", **(LIVE_CODING if muxer else {})})
+        if pixel_aspect:
+            stream.codec_context.sample_aspect_ratio = pixel_aspect
         if rotation or mirrored:
             stream.set_display_rotation(rotation, hflip=mirrored)
         for number, pixels in enumerate(frames):

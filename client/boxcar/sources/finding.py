@@ -93,6 +93,10 @@ def without_secrets(url: str) -> str:
     return _SECRET_FIELD.sub(r"\1***", _PASSWORD.sub(r"\1***@", url))
 
 
+def is_http(target: object) -> bool:
+    return isinstance(target, str) and target.lower().startswith(("http://", "https://"))
+
+
 def url_suffix(url: str) -> str:
     return PurePosixPath(url.partition("?")[0]).suffix.lower()
 
@@ -141,7 +145,7 @@ def _is_frame(item: object) -> bool:
 
 def _from_text(text: str, skipped: set[Path], listed_in: Path | None = None) -> list[Source]:
     if _URL.match(text):
-        downloadable = text.lower().startswith("http") and not _PASSWORD.search(text)
+        downloadable = is_http(text) and not _PASSWORD.search(text)
         is_picture = downloadable and url_suffix(text) in PICTURE_SUFFIXES
         return [Source(without_secrets(text), "picture" if is_picture else "url", text)]
     webcam = re.fullmatch(r"(?:/dev/video)?([0-9]{1,3})", text)

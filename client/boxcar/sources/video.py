@@ -1,11 +1,12 @@
 """One opened video file, network stream or webcam, as upright RGB frames."""
 
+import functools
 import math
 import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import av
 import cv2
@@ -15,19 +16,23 @@ from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
 from boxcar.contract.errors import InvalidInputError
-from boxcar.contract.images import MAX_PIXELS
+from boxcar.contract.images import MAX_PIXELS, check_pixels
 from boxcar.sources.backlog import Backlog
+from boxcar.sources.finding import MEDIA_SUFFIXES, is_http, url_suffix
+from boxcar.sources.packets import TIMEOUT_S, Packets
 
-TIMEOUT_S = 10.0
-"""A network source that is silent for this long counts as cut."""
-SLACK_S = 0.5
-"""How far short of its header's duration a whole file may end."""
 USUAL_FRAME_RATE = 30.0
 LIVE_PIXELS_A_THREAD = 2_500_000
 """Each further decoding thread holds a frame back, so a live source up to 1080p gets only one."""
 
 _NETWORK_OPTIONS = {"rtsp_flags": "prefer_tcp", "analyzeduration": "1000000", "reconnect": "1"}
 _WEBCAMS = {"linux": ("v4l2", "/dev/video{}"), "darwin": ("avfoundation", "{}:none")}
+_PLAYLISTS_AND_PARTS = ("hls", "dash", "mpjpeg")
+"""Their sizes say nothing of their lengths."""
+
+Pixels = NDArray[np.uint8]
+Delivery = Literal["file", "live", "download"]
+"""A download is a recording that has to be fetched whole, as its length is unknown or its index is last."""
 
 
 class Video:
@@ -35,18 +40,22 @@ class Video:
 
     def __init__(self, target: Path | str | int, *, on_skip: Callable[[], None]) -> None:
         """`on_skip` is called for each live frame that is left undecoded in order to catch up."""
-        self._container = _open(target)
+        asked_at = time.monotonic()
+        self._target, self._container = target, _open(target)
         if not self._container.streams.video or self._container.streams.video[0].codec_context is None:
             self.close()
             raise InvalidInputError("it holds no video that can be decoded")
         self._stream = self._container.streams.video[0]
-        self.live = not isinstance(target, Path) and not _has_an_end(self._container)
         self.frame_rate = float(self._stream.average_rate or self._stream.guessed_rate or USUAL_FRAME_RATE)
         self.total_frames = self._stream.frames or None
+        self._packets = Packets(self._container, self.frame_rate)
+        self.delivery = self._delivery(opening_s=time.monotonic() - asked_at)
+        self.live = self.delivery == "live"
         self._tick_s = float(self._stream.time_base or 0)
+        self._pixel_aspect = float(self._stream.sample_aspect_ratio or 1)
         self._on_skip = on_skip
-        self._damaged = False
-        self._read_until_s = 0.0
+        self._damaged = self._had_keyframe = False
+        self._converter, self._mirrored = VideoReformatter(), False
         live_threads = math.ceil(self._stream.width * self._stream.height / LIVE_PIXELS_A_THREAD) or 1
         self._stream.thread_type, self._stream.thread_count = "AUTO", live_threads if self.live else 0
         self._stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}
@@ -54,30 +63,83 @@ class Video:
     def close(self) -> None:
         self._container.close()
 
-    def __iter__(self) -> Iterator[tuple[float, NDArray[np.uint8]]]:
-        """Each frame with its time since the first. Decoding and conversion release the GIL."""
-        converter = VideoReformatter()
+    def __iter__(self) -> Iterator[tuple[float, Pixels]]:
+        """Each frame with its time since the first."""
+        return ((time_s, convert()) for time_s, convert in self.frames())
+
+    def frames(self) -> Iterator[tuple[float, Callable[[], Pixels]]]:
+        """Each frame's time, and a call that gives its pixels. Decoding and conversion release the GIL."""
         in_stored_order = self._container.format.name == "avi"  # it has no presentation times
-        time_s, last_tick, mirrored = -1 / self.frame_rate, None, None
-        for frame in self._decoded():
+        time_s, last_tick = -1 / self.frame_rate, None
+        for number, frame in enumerate(self._decoded()):
             tick = frame.dts if in_stored_order else frame.pts
             step_s = 0 if tick is None or last_tick is None else (tick - last_tick) * self._tick_s
             time_s, last_tick = time_s + (step_s if step_s > 0 else 1 / self.frame_rate), tick
-            pixels = np.asarray(converter.reformat(frame, format="rgb24", threads=1).to_ndarray(), np.uint8)
-            mirrored = _is_mirrored(frame) if mirrored is None else mirrored
-            yield round(time_s, 6), _upright(pixels[::-1] if mirrored else pixels, frame.rotation)
+            self._damaged |= frame.is_corrupt and self._had_keyframe
+            self._mirrored = self._mirrored if number else _is_mirrored(frame)
+            yield round(time_s, 6), functools.partial(self._pixels, frame)
+
+    def first_bytes(self) -> bytes:
+        """Before the first frame: its compressed bytes, by which a download that starts over is known."""
+        may_be_a_download = is_http(self._target) and self._container.format.name not in _PLAYLISTS_AND_PARTS
+        return bytes(self._packets.first() or b"") if may_be_a_download else b""
 
     @property
-    def incomplete(self) -> bool:
-        """After the last frame: whether data was damaged, or ended before the header said it would."""
-        return self._damaged or self._read_until_s < (self._container.duration or 0) / av.time_base - SLACK_S
+    def error(self) -> av.FFmpegError | None:
+        """After the last frame: what cut the reading short."""
+        return self._packets.error
+
+    @property
+    def stalled(self) -> bool:
+        return self._packets.stalled
+
+    def shortfall(self) -> str | None:
+        """After the last frame: why the frames were not all there, or not whole."""
+        packets, remote = self._packets, isinstance(self._target, str)
+        # A server that states no length ends its answer by closing, which FFmpeg takes for an error.
+        closed = self.live and isinstance(packets.error, OSError)
+        broken = self._damaged or packets.corrupt or (packets.error and not closed) or packets.ended_early()
+        if not (broken or (isinstance(self._target, Path) and packets.lost_sync(self._target))):
+            return None
+        if remote and packets.stalled:
+            return f"the download stalled for {TIMEOUT_S:g} s"
+        if remote and (isinstance(packets.error, OSError) or packets.cut_short):
+            return "the download was cut"
+        if isinstance(packets.error, OSError):
+            return f"the file cannot be read ({packets.error.strerror})"
+        return "the video is truncated or damaged"
+
+    def _delivery(self, opening_s: float) -> Delivery:
+        if isinstance(self._target, Path):
+            return "file"
+        kind = self._container.format.name
+        if not is_http(self._target) or kind in _PLAYLISTS_AND_PARTS:
+            return "file" if _has_an_end(self._container) else "live"
+        if "mp4" in kind and self._stream.frames:
+            first, index = self._packets.first(), self._stream.index_entries
+            reached = first is not None and len(index) and first.pos == index[0].pos
+            return "file" if reached and self._container.size else "download"
+        if (self._container.size or 0) > 0:
+            return "file"
+        is_recording = _has_an_end(self._container) or self._packets.come_faster_than_they_play(opening_s)
+        may_be_a_hung_camera = self._packets.stalled and url_suffix(self._target) not in MEDIA_SUFFIXES
+        return "download" if is_recording and not may_be_a_hung_camera else "live"
+
+    def _pixels(self, frame: av.VideoFrame) -> Pixels:
+        """Non-square pixels are stretched across, as a player does."""
+        width = max(1, round(frame.width * self._pixel_aspect))
+        check_pixels(frame.height, width, max_pixels=MAX_PIXELS)
+        converted = self._converter.reformat(frame, width, format="rgb24", threads=1)
+        pixels = np.asarray(converted.to_ndarray(), np.uint8)
+        return _upright(pixels[::-1] if self._mirrored else pixels, frame.rotation)
 
     def _decoded(self) -> Iterator[av.VideoFrame]:
         backlog, busy_s, asked_at = Backlog(self.frame_rate), 0.0, time.monotonic()
-        for packet in self._packets():
+        for packet in self._packets:
             read_at = time.monotonic()
             stamp_s = (packet.dts or packet.pts or 0) * self._tick_s
             spent = {"busy_s": busy_s, "idle_s": read_at - asked_at}
+            self._had_keyframe |= packet.is_keyframe
             if self.live and backlog.skips(stamp_s=stamp_s, is_keyframe=packet.is_keyframe, **spent):
                 self._on_skip()
             else:
@@ -86,25 +148,11 @@ class Video:
             busy_s = asked_at - read_at
         yield from self._decode(None)
 
-    def _packets(self) -> Iterator["av.Packet[Any]"]:
-        try:
-            for packet in self._container.demux():
-                if packet.pts is not None and packet.time_base:
-                    end_s = (packet.pts + (packet.duration or 0)) * float(packet.time_base)
-                    self._read_until_s = max(self._read_until_s, end_s)
-                if packet.stream is self._stream and packet.size:
-                    self._damaged |= packet.is_corrupt
-                    yield packet
-        except av.FFmpegError:
-            if self.live:
-                raise
-            self._damaged = True
-
     def _decode(self, packet: "av.Packet[Any] | None") -> list[av.VideoFrame]:
         try:
             return self._stream.codec_context.decode(packet)
         except av.FFmpegError:
-            self._damaged = True
+            self._damaged |= self._had_keyframe  # a whole recording of a camera may start between two
             return []
 
 
@@ -122,7 +170,7 @@ def _open(target: Path | str | int) -> InputContainer:
 def _has_an_end(container: InputContainer) -> bool:
     """A recording says how large it is, or how long."""
     kind = container.format.name
-    if (container.size or 0) > 0 and kind not in ("hls", "dash", "mpjpeg"):  # those sizes say nothing
+    if (container.size or 0) > 0 and kind not in _PLAYLISTS_AND_PARTS:
         return True
     fragmented = "mp4" in kind and not container.streams.video[0].frames  # its duration is one fragment's
     return bool(container.duration) and not fragmented

@@ -41,6 +41,13 @@ def test_what_users_name_becomes_sources(sources, expected):
     assert found(sources) == expected
 
 
+def test_a_folder_s_other_files_are_read_or_counted(folder, caplog):
+    for name in ("a.dav", "b.264", "c.VOB", "d.jp2", "e.ppm", "f.ppm"):
+        (folder / name).touch()
+    assert found("day [1]")[:3] == [("a.dav", "video"), ("b.264", "video"), ("c.VOB", "video")]
+    assert "skipped 4 files" in caplog.text and "(2 .ppm, 1 .jp2, 1 .txt)" in caplog.text
+
+
 def test_a_picture_without_a_suffix_is_known_by_its_content():
     Image.fromarray(FRAME).save("download", "PNG")
     assert found("download") == [("download", "picture")]

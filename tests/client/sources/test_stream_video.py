@@ -8,11 +8,13 @@ import sys
 import threading
 import time
 import traceback
+from fractions import Fraction
 from http.client import parse_headers
 from http.server import SimpleHTTPRequestHandler
 from socketserver import StreamRequestHandler
 from types import ModuleType
 
+import av
 import numpy as np
 import pytest
 from PIL import Image
@@ -20,7 +22,7 @@ from PIL import Image
 from boxcar import InvalidInputError, Stream
 from boxcar.sources.backlog import Backlog
 from boxcar.sources.video import Video
-from support.camera import camera, listening
+from support.camera import camera, listening, paced, play_http, play_rtsp
 from support.operating import wait_until
 from support.video import RATE, find_nothing, numbered_video, video_frame, write_video
 
@@ -42,23 +44,39 @@ def test_a_whole_file_gives_every_frame_and_no_warning(tmp_path, caplog, suffix)
 
 
 @pytest.mark.parametrize(
-    ("suffix", "options"), [("mp4", {"movflags": "faststart"}), ("mkv", {}), ("avi", {})]
+    ("suffix", "codec"),
+    [
+        ("mpg", "mpeg2video"),
+        ("vob", "mpeg2video"),
+        ("m2ts", "libx264"),
+        ("wmv", "wmv2"),
+        ("webm", "libvpx"),
+        ("avi", "mpeg4"),
+        ("mov", "libx264"),
+        ("flv", "flv"),
+    ],
 )
-def test_a_truncated_video_gives_the_frames_it_has_and_a_warning(tmp_path, caplog, suffix, options):
-    path = write_video(tmp_path / f"cut.{suffix}", noise(60), options=options)
-    whole = [result.image for result in stream_of(path)]
-    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
-    images = [result.image for result in stream_of(path)]
-    assert 26 <= len(images) <= 31
-    assert np.array_equal(images[:24], whole[:24])
-    assert f"{path}: the video is truncated or damaged; {len(images)} " in caplog.text
+def test_a_whole_file_with_sound_that_outlasts_it_is_not_called_damaged(tmp_path, suffix, codec):
+    with av.open(path := tmp_path / f"a.{suffix}", "w") as container:
+        video = container.add_stream(codec, RATE, width=64, height=48)
+        sound = container.add_stream(container.default_audio_codec, 44100 if suffix == "flv" else 48000)
+        sound.bit_rate = 128_000
+        silence = av.AudioFrame.from_ndarray(np.zeros((2, 3 * sound.rate), "f4"), "fltp", "stereo")
+        silence.sample_rate, silence.pts = sound.rate, 0
+        for number, pixels in enumerate(noise(30)):
+            (frame := av.VideoFrame.from_ndarray(pixels, "rgb24")).pts = number
+            container.mux(video.encode(frame))
+        container.mux([*video.encode(None), *sound.encode(silence), *sound.encode(None)])
+    assert len(list(stream_of(path))) == 30
 
 
-def test_a_video_cut_before_its_index_says_so(tmp_path):
-    path = write_video(tmp_path / "cut.mp4", noise(10))
-    path.write_bytes(path.read_bytes()[:9000])
-    with pytest.raises(InvalidInputError, match=r"cut\.mp4: .*cut off before its index"):
-        list(stream_of(path))
+@pytest.mark.parametrize(("aspect", "width"), [(Fraction(2), 128), (Fraction(3, 4), 48)])
+def test_non_square_pixels_are_stretched_as_a_player_does(tmp_path, aspect, width):
+    shown = np.zeros((64, width, 3), np.uint8)
+    shown[16:32, 24:40, 0] = 255
+    stored = np.asarray(Image.fromarray(shown).resize((64, 64)))
+    (result,) = stream_of(write_video(tmp_path / "a.mp4", [stored], pixel_aspect=aspect, rotation=90))
+    assert np.abs(result.image.astype(int) - np.rot90(shown)).mean() < 2
 
 
 @pytest.mark.parametrize("turns", range(4))
@@ -149,6 +167,23 @@ def test_a_relay_without_its_camera_is_waited_for_but_not_a_wrong_password(statu
     with listening(Relay) as address, stream_of({"door": f"rtsp://{address}/door"}) as stream:
         wait_until(lambda: stream.stats["door"].state == state)
         assert str(status) in stream.stats["door"].problem
+
+
+@pytest.mark.parametrize("scheme", ["rtsp", "http"])
+@pytest.mark.parametrize("fault", ["hangs", "hangs up"])
+def test_a_camera_that_fails_at_the_start_is_tried_again(short_silences, scheme, fault):
+    connections = itertools.count()
+
+    class Camera(StreamRequestHandler):
+        def handle(self):
+            with contextlib.suppress(OSError, av.FFmpegError):
+                if next(connections) == 0:
+                    self.rfile.read() if fault == "hangs" else self.rfile.readline()
+                else:
+                    play_rtsp(self, paced()) if scheme == "rtsp" else play_http(self, paced(), "flv")
+
+    with listening(Camera) as address, stream_of(f"{scheme}://{address}/live") as stream:
+        assert next(stream).image.shape == (128, 128, 3)
 
 
 @pytest.mark.parametrize("source", [987, "file:///no/such/camera", "rtps://127.0.0.1/typo"])
