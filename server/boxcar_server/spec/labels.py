@@ -8,6 +8,12 @@ from typing import Any
 from boxcar.contract.errors import InvalidInputError
 from boxcar_server.spec.yaml_file import YamlFile, read_small_file
 
+_PADDING = " \t,;\u00a0\u200b\ufeff\x1a"
+_COMMENT = re.compile(r"^(#(?!\d)|//).*|\s#\s.*")
+_STRUCTURE = re.compile(r"^[\[{]\s*($|['\"\d])|[:{\[]$|^(names|nc)\s*[:=]")
+_QUOTED = re.compile(r"^(['\"])(.*)\1$")
+_NUMBERED = re.compile(r"\"?(?P<id>\d{1,9})\"?(\s*(?P<mark>[:,;=\t]|[.)-]\s)\s*|\s+)(?P<name>.+)")
+
 
 def read_labels(path: Path) -> tuple[str, ...]:
     """One label a line, or from a YAML or JSON file its `names`, its `id2label` or its whole content."""
@@ -45,12 +51,38 @@ def _json(path: Path) -> Any:
 
 
 def _lines(path: Path) -> list[str]:
-    """Where every line starts with its own id, as in `0: person`, that is no part of the label."""
-    try:
-        text = read_small_file(path).decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InvalidInputError(f"{path} is not UTF-8 text. Save it as UTF-8, one label a line.") from error
-    lines = [line.strip() for line in text.splitlines() if line.strip()]
-    numbered = [re.fullmatch(r"(\d+)[\s:,]+(.+)", line) for line in lines]
-    names = [match[2] for index, match in enumerate(numbered) if match and match[1] == str(index)]
-    return names if len(names) == len(lines) else lines
+    """Comments, ids, bullets, quotes and a trailing comma are no part of the labels."""
+    text = read_small_file(path).decode("utf-8-sig", "replace")
+    if "\0" in text or "\ufffd" in text:
+        raise InvalidInputError(f"{path} is not UTF-8 text. Save it as UTF-8, one label a line.")
+    lines = [_COMMENT.sub("", line.strip(_PADDING)).strip(_PADDING) for line in text.splitlines()]
+    lines = [line for line in lines if line]
+    if other := next((line for line in lines if _STRUCTURE.search(line)), None):
+        raise InvalidInputError(
+            f"{path} has the line {other[:40]!r}, which is no label. Write one label a line, or name a YAML "
+            "or JSON file by its suffix."
+        )
+    if all(line.startswith(("- ", "* ")) for line in lines):
+        lines = [line[2:].strip() for line in lines]
+    return [_QUOTED.sub(r"\2", line) for line in _without_ids(lines, path)]
+
+
+def _without_ids(lines: list[str], path: Path) -> list[str]:
+    """Ids may count from 0 or 1. Labels such as `20 km/h` and `30 km/h` only look numbered."""
+    numbered = [match for line in lines if (match := _NUMBERED.fullmatch(line))]
+    ids, names = [int(match["id"]) for match in numbered], [match["name"] for match in numbered]
+    marked = any(match["mark"] for match in numbered[:2]) and len(numbered) > len(lines) / 2
+    listed = len(numbered) == len(lines) and min(ids, default=2) < 2 and len(set(names)) > len(names) / 2
+    if not (marked or listed):
+        return lines
+    if len(numbered) < len(lines):
+        line = next(line for line in lines if not _NUMBERED.fullmatch(line))
+        raise InvalidInputError(
+            f"{path} numbers its labels, but not {line[:40]!r}. Number or remove that line."
+        )
+    for expected, found in enumerate(sorted(ids), start=min(*ids, 1)):
+        if found != expected:
+            raise InvalidInputError(
+                f"{path} has the id {found} where {expected} should come. Give every class one line."
+            )
+    return [name for _, name in sorted(zip(ids, names, strict=True))]
