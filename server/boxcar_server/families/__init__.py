@@ -25,7 +25,7 @@ from boxcar_server.families.family import Family
 from boxcar_server.ops.head import Head
 from boxcar_server.spec import BACKBONE, Spec
 
-_MODULES = yolov8, yolo_pose, yolov10, yolov5, yolov6, yolov4, yolox, ssd, detr, rtdetr, rfdetr, decoded
+_MODULES = (yolov8, yolo_pose, yolov10, yolov5, yolov6, yolov4, yolox, ssd, detr, rtdetr, rfdetr, decoded)
 FAMILIES: dict[str, Family] = {module.FAMILY.name: module.FAMILY for module in _MODULES}
 
 

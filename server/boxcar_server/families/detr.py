@@ -6,6 +6,7 @@ from boxcar_server.arrays import Array
 from boxcar_server.families import decoded
 from boxcar_server.families.evidence import are_offsets, are_probabilities, boxes_and_scores
 from boxcar_server.families.family import Family, Match, Sample
+from boxcar_server.families.grids import are_on_grids
 from boxcar_server.spec.input import Input
 
 QUERIES = {"box_format": "cxcywh", "normalized": True, "suppress": False}
@@ -18,6 +19,8 @@ def find_queries(sample: Sample) -> tuple[dict[str, str], Array] | None:
     if roles is None:
         return None
     boxes, logits = sample.outputs[roles["boxes"]], sample.outputs[roles["scores"]]
+    if boxes.shape[1] > 1000 and are_on_grids(boxes.shape[1], sample):
+        return None
     if boxes.ndim != 3 or are_offsets(boxes) or np.median(boxes) > 1.5 or are_probabilities(logits):
         return None
     return roles, logits[0]

@@ -1,6 +1,5 @@
-"""What the numbers in a sample say about its head."""
+"""What the numbers in a sample say about its head. A frame of noise holds no objects, so scores are low."""
 
-import math
 import re
 from typing import Any
 
@@ -8,8 +7,10 @@ import numpy as np
 
 from boxcar_server.arrays import Array
 from boxcar_server.families.family import Sample
+from boxcar_server.families.grids import are_on_grids
 
-USUAL_STRIDES = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (16, 32))
+LOW, HIGH = 0.005, 0.03
+"""On noise, the median of a class's scores is under the first. No trained class reaches the second."""
 
 
 def are_probabilities(values: Array) -> bool:
@@ -17,9 +18,44 @@ def are_probabilities(values: Array) -> bool:
     return bool(values.size and values.min() >= -0.01 and values.max() <= 1.01)
 
 
+def are_logits(values: Array) -> bool:
+    """Whether every column of (..., classes) says "no" for most rows, as those before a sigmoid do."""
+    return bool(values.size) and bool(np.all(medians(values) < -2))
+
+
+def are_class_ids(values: Array) -> bool:
+    return bool(values.size) and bool(np.all(values == np.abs(np.round(values))))
+
+
+def too_few_labels(class_ids: Array, sample: Sample) -> str | None:
+    if not sample.classes or class_ids.max() < sample.classes:
+        return None
+    return f"It finds class {class_ids.max():.0f}, but has only {sample.classes} labels. Give --labels."
+
+
+def medians(values: Array) -> Array:
+    return np.median(values.reshape(-1, values.shape[-1]), axis=0)
+
+
 def are_scores(values: Array, sample: Sample) -> bool:
-    """Probabilities, or logits where the user has named their activation."""
-    return bool(values.size) and (sample.head.activation not in (None, "none") or are_probabilities(values))
+    """Probabilities or logits. Where the user names an activation, any logits will do, but no pixels."""
+    if are_probabilities(values) or are_logits(values):
+        return True
+    named = sample.head.activation not in (None, "none")
+    return named and bool(values.size) and bool(np.mean(values < 0) > 0.05 and medians(values).max() < 20)
+
+
+def activation_for(scores: Array) -> dict[str, Any]:
+    """The key of `head` that turns these scores into probabilities."""
+    return {} if are_probabilities(scores) else {"activation": "sigmoid"}
+
+
+def has_stray_columns(scores: Array, sample: Sample) -> bool:
+    """Whether some columns are low on noise, as classes are, while others are not, and so are no classes."""
+    if sample.classes == scores.shape[-1] or not are_probabilities(scores):
+        return False
+    typical = medians(scores)
+    return bool(typical.max() > HIGH and np.any((typical > 0) & (typical < LOW)))
 
 
 def sum_to_one(scores: Array) -> bool:
@@ -32,17 +68,18 @@ def are_offsets(boxes: Array) -> bool:
     return bool(np.mean(boxes[..., 2:] < 0) > 0.05)
 
 
-def grid_strides(rows: int, sample: Sample, *, per_cell: int = 1) -> tuple[int, ...] | None:
-    """The strides of the grids that have this many rows between them."""
-    for strides in USUAL_STRIDES:
-        cells = sum(math.ceil(sample.height / step) * math.ceil(sample.width / step) for step in strides)
-        if cells * per_cell == rows:
-            return strides
-    return None
-
-
-def are_on_grids(rows: int, sample: Sample) -> bool:
-    return any(grid_strides(rows, sample, per_cell=anchors) for anchors in (1, 3))
+def are_decoded(boxes: Array, sample: Sample) -> bool:
+    """False for boxes, (..., 4), on grids that are still measured from their cells."""
+    boxes = boxes.reshape(-1, 4)
+    if len(boxes) < 500 or not are_on_grids(len(boxes), sample):
+        return True
+    if are_offsets(boxes):
+        return False
+    low, high = np.percentile(boxes[:, :2], [25, 75], axis=0)
+    if np.median(np.abs(boxes)) >= 1.5 and (high - low).min() < min(sample.height, sample.width) / 8:
+        return bool(np.all(high == low))
+    # Along a row of cells, one coordinate of a decoded box hardly moves.
+    return bool(np.any(np.median(np.abs(np.diff(boxes[:, :2], axis=0)), axis=0) <= 0.05 * (high - low)))
 
 
 def box_layout(boxes: Array, sample: Sample) -> dict[str, Any]:
@@ -66,11 +103,26 @@ def boxes_and_scores(sample: Sample) -> dict[str, str] | None:
     boxes = [name for name in sample.of_rank(3) + sample.of_rank(4) if outputs[name].shape[-1] == 4]
     if len(boxes) > 1:  # as with four classes
         named = [name for name in boxes if re.search("box|dets|loc", name, re.IGNORECASE)]
-        boxes = named or [name for name in boxes if outputs[name].ndim == 4 or np.median(outputs[name]) > 1.5]
+        in_pixels = [name for name in boxes if outputs[name].ndim == 4 or np.median(outputs[name]) > 1.5]
+        boxes = in_pixels or [name for name in boxes if medians(outputs[name])[2:].min() > HIGH] or named
+        boxes = boxes if len(boxes) == 1 else named
     if len(boxes) != 1:
         return None
-    rows = outputs[boxes[0]].shape[1]
-    scores = [name for name in sample.of_rank(3) if name != boxes[0] and outputs[name].shape[1] == rows]
-    if len(scores) > 1:
-        scores = [name for name in scores if re.search("score|conf|logit|label", name, re.IGNORECASE)]
+    scores = beside(boxes[0], sample)
+    # Each of these narrows the choice, unless it would leave nothing.
+    for fits in (
+        lambda name: are_probabilities(outputs[name]) or are_logits(outputs[name]),
+        lambda name: not are_class_ids(outputs[name]),
+        lambda name: outputs[name].shape[2] > 1,
+        lambda name: re.search("score|conf|logit", name, re.IGNORECASE),
+        lambda name: medians(outputs[name]).max() < HIGH,
+    ):
+        scores = list(filter(fits, scores)) or scores
     return {"boxes": boxes[0], "scores": scores[0]} if len(scores) == 1 else None
+
+
+def beside(name: str, sample: Sample, *taken: str) -> list[str]:
+    """The other outputs that have a row for each of this one's."""
+    rows = sample.outputs[name].shape[1]
+    others = (each for each in sample.of_rank(3) if each not in (name, *taken))
+    return [each for each in others if sample.outputs[each].shape[1] == rows]

@@ -1,10 +1,12 @@
 """What a family is made of."""
 
-from collections.abc import Callable, Mapping
+import functools
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass, field
 from typing import Any
 
 from boxcar_server.arrays import Array
+from boxcar_server.families.tensor import Tensor
 from boxcar_server.ops.head import Head
 from boxcar_server.spec import Spec
 from boxcar_server.spec.defaults import Defaults
@@ -16,8 +18,8 @@ from boxcar_server.spec.input import Input
 class Sample:
     """All that is known of a file before its family is."""
 
-    outputs: Mapping[str, Array]
-    """What it gave for one frame of noise: NumPy, with a batch axis of 1."""
+    tensors: Mapping[str, Tensor]
+    """Its outputs for one frame of noise, as floats: rows as [1,A,columns] and maps as [1,channels,h,w]."""
     height: int
     width: int
     metadata: Mapping[str, str] = field(default_factory=dict)
@@ -25,6 +27,18 @@ class Sample:
     """The number of labels, where the user or the file gave them."""
     head: HeadOptions = field(default_factory=HeadOptions)
     """What the user said of the head."""
+    operators: frozenset[str] = frozenset()
+    """The kinds of node in its graph."""
+    feeds: Mapping[str, Set[str]] = field(default_factory=dict)
+    """For each output, the others that are computed from it."""
+
+    @functools.cached_property
+    def outputs(self) -> Mapping[str, Array]:
+        return {name: tensor.values for name, tensor in self.tensors.items()}
+
+    def is_columns_first(self, name: str) -> bool:
+        """Whether the file itself gives this output as [1,columns,A]."""
+        return self.tensors[name].operator == "Transpose"
 
     def of_rank(self, rank: int) -> list[str]:
         return [name for name, array in self.outputs.items() if array.ndim == rank]
@@ -34,8 +48,8 @@ class Sample:
 class Match:
     """One way to read a file's outputs."""
 
-    roles: Mapping[str, str]
-    """For each name that `Family.read` looks up, the file's output. The build renames them."""
+    roles: Mapping[str, str | Tensor]
+    """For each name that `Family.read` looks up, one of the sample's outputs, or a tensor made of them."""
     columns: int | None
     """How many scores a row has. None where a row names its class."""
     likely: bool = True
@@ -48,6 +62,13 @@ class Match:
     """What the user must change in the spec, if this is the family."""
     conventional: bool = False
     """True where one exporter alone writes such a head, so that the family's `input` is its convention."""
+    condition: str = ""
+    """For a match that is not likely: when it is the right one, as in "if its boxes are rotated"."""
+
+    def tensors(self, sample: Sample) -> dict[str, Tensor]:
+        return {
+            role: sample.tensors[each] if isinstance(each, str) else each for role, each in self.roles.items()
+        }
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from boxcar_server.families import decoded
 from boxcar_server.families.detr import QUERIES, find_queries
 from boxcar_server.families.evidence import are_probabilities
 from boxcar_server.families.family import Family, Match, Sample
+from boxcar_server.families.grids import are_on_grids
 from boxcar_server.families.rows import find_rows
 from boxcar_server.ops.head import Head
 from boxcar_server.spec import Spec
@@ -21,6 +22,8 @@ def match(sample: Sample) -> Match | None:
         return Match(roles, logits.shape[1], likely=False, head={**QUERIES, "activation": "sigmoid"})
     rows = find_rows(sample)
     if rows is None or "prototypes" in rows.roles or not are_probabilities(rows.values):
+        return None
+    if len(rows.values) > 1000 and are_on_grids(len(rows.values), sample):
         return None
     return Match(
         rows.roles, rows.values.shape[1] - 4, sample.metadata.get("author") == "Ultralytics", QUERIES

@@ -8,6 +8,9 @@ import numpy as np
 from boxcar.contract.errors import InvalidInputError
 from boxcar_server.arrays import Array
 from boxcar_server.families.evidence import (
+    LOW,
+    are_decoded,
+    are_logits,
     are_offsets,
     are_probabilities,
     box_layout,
@@ -33,6 +36,10 @@ def match(sample: Sample) -> Match | None:
         return None
     boxes, scores = sample.outputs[roles["boxes"]], sample.outputs[roles["scores"]]
     columns, layout = scores.shape[2], box_layout(boxes, sample)
+    if columns > 1 and (are_logits(scores) or 0 < np.median(scores[..., 0]) < LOW):  # there is no background
+        return None
+    if not are_offsets(boxes) and not are_decoded(boxes, sample):
+        return None
     background, activation = (0, "softmax") if columns > 1 else (-1, "sigmoid")
     head = {"background": background, "activation": "none" if are_probabilities(scores) else activation}
     if are_offsets(boxes) or (sample.head.priors and layout["box_format"] == "cxcywh"):

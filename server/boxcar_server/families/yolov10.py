@@ -6,11 +6,14 @@ from typing import Any
 import numpy as np
 
 from boxcar_server.arrays import Array
-from boxcar_server.families.evidence import are_on_grids, are_probabilities, box_layout
+from boxcar_server.families.evidence import are_class_ids, are_probabilities, box_layout, too_few_labels
 from boxcar_server.families.family import Family, Match, Sample
+from boxcar_server.families.grids import are_on_grids
 from boxcar_server.families.rows import find_rows, trailing_columns
 from boxcar_server.ops.head import Head
 from boxcar_server.spec import Spec
+
+MOST_QUERIES = 1000
 
 
 def match(sample: Sample) -> Match | None:
@@ -19,15 +22,15 @@ def match(sample: Sample) -> Match | None:
         return None
     scores, class_ids = rows.values[:, 4], rows.values[:, 5]
     points, spare = divmod(rows.values.shape[1] - 6, 3)
-    if spare or not are_probabilities(scores) or np.any(class_ids != np.abs(np.round(class_ids))):
+    if spare or not are_probabilities(scores) or not are_class_ids(class_ids):
         return None
     if points and not are_probabilities(rows.values[:, 8::3]):
         return None
-    layout, fault = box_layout(rows.values[:, :4], sample), None
-    if sample.classes and class_ids.max() >= sample.classes:
-        fault = f"It finds class {class_ids.max():.0f}, but has only {sample.classes} labels. Give --labels."
+    layout, fault = box_layout(rows.values[:, :4], sample), too_few_labels(class_ids, sample)
     # DeepStream-Yolo exports the same columns for every cell of the grids, still to be suppressed.
-    dense = are_on_grids(len(scores), sample) and bool(np.any(np.diff(scores) > 0))
+    dense = (are_on_grids(len(scores), sample) or len(scores) > MOST_QUERIES) and bool(
+        np.any(np.diff(scores) > 0)
+    )
     head: dict[str, Any] = {**layout, "box_format": "xyxy", "suppress": dense, "keypoints": points or None}
     if sample.metadata.get("head") == "RTDETRDecoder":
         return Match(rows.roles, None, True, {**head, "box_format": "cxcywh"}, {"resize": "stretch"}, fault)

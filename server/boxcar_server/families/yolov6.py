@@ -3,19 +3,28 @@
 from collections.abc import Mapping
 
 from boxcar_server.arrays import Array
-from boxcar_server.families.evidence import box_layout
+from boxcar_server.families.evidence import activation_for, are_decoded, box_layout
 from boxcar_server.families.family import Family, Match, Sample
-from boxcar_server.families.rows import find_rows_with_objectness
+from boxcar_server.families.grids import are_three_a_cell
+from boxcar_server.families.rows import find_rows_with_objectness, lack_objectness
 from boxcar_server.ops.head import Head
 from boxcar_server.spec import Spec
 
 
 def match(sample: Sample) -> Match | None:
     rows = find_rows_with_objectness(sample)
-    if rows is None or "prototypes" in rows.roles:
+    if rows is None or "prototypes" in rows.roles or lack_objectness(rows):
+        return None
+    boxes = rows.values[:, :4]
+    if not are_decoded(boxes, sample) or are_three_a_cell(len(boxes), sample):
         return None
     likely = bool((rows.values[:, 4] == 1).all())
-    return Match(rows.roles, rows.values.shape[1] - 5, likely, head=box_layout(rows.values[:, :4], sample))
+    return Match(
+        rows.roles,
+        rows.values.shape[1] - 5,
+        likely,
+        box_layout(boxes, sample) | activation_for(rows.values[:, 5:]),
+    )
 
 
 def read(outputs: Mapping[str, Array], spec: Spec) -> Head:

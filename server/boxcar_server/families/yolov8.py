@@ -3,36 +3,52 @@
 from collections.abc import Mapping
 
 from boxcar_server.arrays import Array
-from boxcar_server.families.evidence import are_scores, box_layout, grid_strides
+from boxcar_server.families.evidence import (
+    activation_for,
+    are_decoded,
+    are_scores,
+    box_layout,
+    has_stray_columns,
+)
 from boxcar_server.families.family import Family, Match, Sample
-from boxcar_server.families.rows import find_rows, trailing_columns
+from boxcar_server.families.grids import are_one_a_cell, are_three_a_cell
+from boxcar_server.families.rows import Rows, find_rows, is_rotated, lack_objectness, trailing_columns
+from boxcar_server.families.tensor import Tensor
 from boxcar_server.ops.head import Head
 from boxcar_server.spec import Spec
 
 
 def match(sample: Sample) -> Match | None:
-    """Re-exporters write [B, A, columns]. With boxes in 0..1 it fits both ways, and classes are the fewer."""
-    found = [each for transposed in (True, False) if (each := _match(sample, transposed))]
-    return min(found, key=lambda each: (not each.likely, each.columns), default=None)
+    rows = find_dense_rows(sample)
+    if rows is None or is_rotated(sample):
+        return None
+    scores = rows.values[:, 4:]
+    if not are_scores(scores, sample) or has_stray_columns(scores, sample):
+        return None
+    count, classes = scores.shape
+    # Rows first is how YOLOX and YOLOv6 come, whose first score is an objectness.
+    own_layout = sample.is_columns_first(rows.roles["rows"]) and (scores[:, 0] != 1).any()
+    plain = classes in (1, sample.classes) or lack_objectness(rows) or own_layout
+    head = box_layout(rows.values[:, :4], sample) | activation_for(scores)
+    return Match(columns_first(rows, sample), classes, bool(plain) and are_one_a_cell(count, sample), head)
 
 
-def _match(sample: Sample, transposed: bool) -> Match | None:
-    rows = find_rows(sample, transposed=transposed)
-    if rows is None or not are_scores(rows.values[:, 4:], sample):
+def find_dense_rows(sample: Sample) -> Rows | None:
+    """Decoded rows that are not three for each cell, as YOLOv5's are."""
+    rows = find_rows(sample)
+    if rows is None or are_three_a_cell(len(rows.values), sample):
         return None
-    _, first, second = sample.outputs[rows.roles["rows"]].shape
-    if first == second and not transposed:  # `read` could not tell
-        return None
-    count, classes = len(rows.values), rows.values.shape[1] - 4
-    on_grids = grid_strides(count, sample) is not None
-    likely = (on_grids or count > classes) if transposed else (on_grids and classes == sample.classes)
-    return Match(rows.roles, classes, likely, head=box_layout(rows.values[:, :4], sample))
+    return rows if are_decoded(rows.values[:, :4], sample) else None
+
+
+def columns_first(rows: Rows, sample: Sample) -> dict[str, str | Tensor]:
+    return {**rows.roles, "rows": sample.tensors[rows.roles["rows"]].transpose(0, 2, 1)}
 
 
 def read(outputs: Mapping[str, Array], spec: Spec) -> Head:
     rows, end = outputs["rows"], 4 + len(spec.labels)
     trailing = outputs["prototypes"].shape[1] if "prototypes" in outputs else 3 * (spec.head.keypoints or 0)
-    if rows.shape[1] == end + trailing:
+    if rows.shape[1] == end + trailing:  # a stored graph may have its rows first
         rows = rows.transpose(0, 2, 1)
     return Head(boxes=rows[..., :4], scores=rows[..., 4:end], **trailing_columns(rows, outputs, spec))
 

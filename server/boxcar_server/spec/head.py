@@ -25,7 +25,7 @@ class HeadOptions(Section):
     """What a family needs to know, and the shapes of a file cannot tell it."""
 
     output: str | None = None
-    """The output to read, where a file has several heads."""
+    """The output to read, or several with commas between them, where a file has more than one head."""
     box_format: BoxFormat | None = None
     normalized: bool | None = None
     """Boxes are in 0..1 of the canvas, not in its pixels."""
@@ -36,7 +36,9 @@ class HeadOptions(Section):
     """False for a model that was trained to need no NMS."""
     keypoints: PositiveInt | None = None
     strides: tuple[PositiveInt, ...] | None = None
-    """Of the grids of a YOLOX head. Empty where the file decodes its own boxes."""
+    """Of the grids that the rows stand for. Empty for a YOLOX that decodes its own boxes."""
+    anchors: tuple[PositiveFloat, ...] | None = None
+    """Of an undecoded YOLOv5-face: each one's width and height in canvas pixels, the finest level first."""
     priors: tuple[PriorMap, ...] | None = None
     clip_priors: bool | None = None
     variances: tuple[PositiveFloat, PositiveFloat] | None = None

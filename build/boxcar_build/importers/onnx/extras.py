@@ -7,12 +7,14 @@ from boxcar_build.importers.onnx.graph import SHAPE_READERS, downstream, output_
 
 
 def masks_or_keypoints(flow: Dataflow, scores: str, rows: int, taken: set[str]) -> dict[str, str]:
-    """The tensors by role: prototypes and their coefficients, or keypoints, or none."""
+    """The tensors by role: prototypes and their coefficients, or what may be keypoints, or none."""
     read = _read_by_tail(flow, scores)
     whole_head = upstream(flow.model, [scores])
     origins = [origin for name in read if (origin := flow.origin(name)) and origin not in taken | whole_head]
     by_width = {
-        math.prod(shape) // rows: name for name in origins if rows in (shape := flow.frame_shape(name))
+        math.prod(shape) // rows: name
+        for name in origins
+        if rows in (shape := flow.frame_shape(name)) and all(shape)
     }
     for name in read:
         if prototypes := _map_behind(flow, name, rows):
@@ -20,7 +22,7 @@ def masks_or_keypoints(flow: Dataflow, scores: str, rows: int, taken: set[str]) 
             if channels not in by_width:
                 raise UntraceableError("no mask coefficients were found beside its prototypes")
             return {"coefficients": by_width[channels], "prototypes": prototypes}
-    keypoints = [name for width, name in by_width.items() if width % 3 == 0]
+    keypoints = [name for width, name in by_width.items() if width % 3 == 0 or width > 4]
     return {"keypoints": keypoints[0]} if keypoints else {}
 
 

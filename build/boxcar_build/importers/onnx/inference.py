@@ -9,7 +9,6 @@ from boxcar_server.families import FAMILIES
 from boxcar_server.families.family import Family, Match
 from boxcar_server.spec import Spec
 from boxcar_server.spec.file import layered, parse_spec
-from boxcar_server.spec.input import PREPROCESSING
 
 
 def infer_spec(
@@ -27,26 +26,18 @@ def infer_spec(
     spec = parse_spec(keys)
     notes += _ignored_keys(given.get("head", {}), family)
 
-    settled = layered({"input": {}, "head": {}}, found, given)
-    assumed = {
-        "input": spec.input.model_dump(mode="json", include=set(PREPROCESSING) - set(settled["input"])),
-        "head": spec.head.model_dump(mode="json", exclude=set(settled["head"]), exclude_none=True),
-    }
-    if assumed["input"]:
-        notes.append(Note("assumed", f"{as_yaml(assumed['input'])} (each is a flag of boxcar build)"))
-    if assumed["head"]:
-        notes.append(
-            Note("assumed", f"{as_yaml(assumed['head'])}, from a test frame (`head` in boxcar.yaml)")
-        )
+    settled = layered({"head": {}}, found, given)["head"]
+    if shown := spec.head.model_dump(mode="json", exclude=set(settled), exclude_none=True):
+        notes.append(Note("read", f"{as_yaml(shown)}, from a test frame (`head` in boxcar.yaml)"))
     return spec
 
 
 def _ignored_keys(head: Mapping[str, Any], family: Family) -> list[Note]:
+    others = {key for other in FAMILIES.values() for key in other.own_keys} - set(family.own_keys)
     return [
-        Note("warning", f"`head.{key}` is ignored: it is for the family {other.name}, not {family.name}")
-        for other in FAMILIES.values()
-        for key in other.own_keys
-        if key in head and key not in family.own_keys
+        Note("warning", f"`head.{key}` is ignored: the family {family.name} does not read it")
+        for key in head
+        if key in others
     ]
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
@@ -11,18 +10,17 @@ from boxcar.contract.errors import InvalidInputError
 from boxcar_build.importers.imported import Imported, Note
 from boxcar_build.importers.onnx.batching import make_batched
 from boxcar_build.importers.onnx.graph import output_names, pruned, rename
+from boxcar_build.importers.onnx.heads import find_head
 from boxcar_build.importers.onnx.inference import infer_spec
 from boxcar_build.importers.onnx.inputs import PIXELS, check_single_input, fix_input
 from boxcar_build.importers.onnx.labels import chosen_labels
 from boxcar_build.importers.onnx.loading import load_model
 from boxcar_build.importers.onnx.metadata import check_task
 from boxcar_build.importers.onnx.operators import check_operators, quantised_precision
-from boxcar_build.importers.onnx.recognition import recognise, recognise_cut
-from boxcar_build.importers.onnx.running import Frames, noise_frames, run
+from boxcar_build.importers.onnx.running import noise_frames
 from boxcar_build.importers.onnx.surgery import cut_tail
 from boxcar_build.importers.onnx.tidying import lift_to_fp32, tidy
 from boxcar_server.families import blank_head
-from boxcar_server.families.family import Sample
 from boxcar_server.spec import BACKBONE, Network, Spec
 from boxcar_server.spec.file import parse_spec
 
@@ -38,7 +36,7 @@ def import_onnx(path: Path, asked: Spec, *, as_is: bool = False) -> Imported:
 
 def _import(model: onnx.ModelProto, asked: Spec, as_is: bool) -> Imported:
     notes: list[Note] = []
-    metadata = {entry.key: entry.value for entry in model.metadata_props}
+    metadata = {entry.key: entry.value for entry in model.metadata_props} | {"producer": model.producer_name}
     check_task(metadata)
     tidy(model)
     if lift_to_fp32(model):
@@ -53,41 +51,24 @@ def _import(model: onnx.ModelProto, asked: Spec, as_is: bool) -> Imported:
     check_single_input(model)
 
     labels = chosen_labels(asked.labels, metadata, notes)
-    sample = Sample(
-        _first_frame(model, frames), canvas.height, canvas.width, metadata, len(labels) or None, asked.head
+    head = find_head(
+        model, frames, asked, cut=cut, metadata=metadata, classes=len(labels) or None, notes=notes
     )
-    family, match = (
-        recognise_cut(sample, cut, asked.family) if cut else recognise(sample, asked.family, notes)
-    )
+    family, match = head.family, head.match
     found = {**(cut.keys if cut else {}), "input": image.keys, "labels": labels}
     if precision := quantised_precision(model):
         notes.append(Note("read", f"Q/DQ nodes, which fix the precision at {precision}"))
         found["precision"] = precision
     spec = infer_spec(asked, found, family, match, notes)
 
-    model, batches = pruned(model, list(match.roles.values())), True
+    model, batches = head.model, True
     if not as_is:
         model, batches = make_batched(model, image.batch, spec.input, notes)
-    outputs = {role: sample.outputs[name].shape[1:] for role, name in match.roles.items()}
-    network = Network(inputs={PIXELS: frames.shape[1:]}, outputs=outputs, batches=batches)
-    _declare(model, match.roles, network)
+    network = Network(inputs={PIXELS: frames.shape[1:]}, outputs=dict(head.shapes), batches=batches)
+    _declare(model, head.roles, network)
     spec = spec.model_copy(update={"networks": {BACKBONE: network}})
     blank_head(spec)  # refuses priors or strides that do not fit the outputs
     return Imported(spec, {BACKBONE: model}, tuple(notes))
-
-
-def _first_frame(model: onnx.ModelProto, frames: Frames) -> dict[str, Frames]:
-    """A head is floating-point and has a batch axis. Outputs that are neither cannot be part of one."""
-    outputs = run(model, frames)
-    head = {
-        name: array[:1]
-        for name, array in outputs.items()
-        if isinstance(array, np.ndarray) and array.dtype == np.float32 and array.shape[:1] == frames.shape[:1]
-    }
-    if not head:
-        seen = ", ".join(f"{name} {list(np.shape(array))}" for name, array in outputs.items())
-        raise InvalidInputError(f"None of its outputs is a batch of boxes or scores: {seen}.")
-    return head
 
 
 def _declare(model: onnx.ModelProto, roles: Mapping[str, str], network: Network) -> None:

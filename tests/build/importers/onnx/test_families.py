@@ -265,12 +265,10 @@ def test_keys_that_contradict_the_file_are_refused(case, keys, message, tmp_path
         import_case(case, tmp_path, **keys)
 
 
-def test_given_keys_win_and_only_the_rest_is_assumed(tmp_path):
+def test_given_keys_win_over_the_familys(tmp_path):
     model = import_case("yolox", tmp_path, input={"channels": "rgb"}, defaults={"iou_threshold": 0.6})
     assert (model.spec.input.channels, model.spec.input.resize) == ("rgb", "corner")
     assert model.spec.defaults.iou_threshold == 0.6
-    assert "resize: corner" in said(model, "assumed")
-    assert "channels" not in said(model, "assumed")
 
 
 @pytest.mark.parametrize(
