@@ -32,8 +32,8 @@ def test_the_server_did_the_work_that_is_reported(generator, toy_server):
     requests = spent["nv_inference_request_success", "detector", ""]
     assert 3 <= rate.requests <= requests - 3  # each sender's first request precedes the window
     assert rate.frames_per_s * 0.3 <= 3 * rate.requests
-    assert spent["nv_inference_count", "detector_backbone", ""] == 3 * requests
-    assert list(server_times(spent, "detector").steps) == ["preprocess", "backbone", "postprocess"]
+    assert spent["nv_inference_count", "detector_fused", ""] == 3 * requests
+    assert list(server_times(spent, "detector").steps) == ["fused"]
     assert regions_of(toy_server) == regions
 
 

@@ -121,7 +121,7 @@ class Bench:
 @contextlib.contextmanager
 def _built(model: str, spec_keys: Mapping[str, Any]) -> Iterator[tuple[Spec, Path]]:
     with tempfile.TemporaryDirectory() as scratch:
-        repository = Path(scratch, "repository")
+        repository = Path(scratch, "built")
         spec = build(model, repository, **spec_keys)
         yield spec, derive(repository, Path(scratch))  # which refuses if the build made no plan
 
