@@ -20,7 +20,7 @@ from boxcar.contract.wire import MaskPaste, ModelInfo
 from boxcar.results.masks import PastedMask, Rle, paste
 
 PREVIEW_SIDE = 1280
-_COLUMNS = ("boxes_xyxy", "scores", "class_ids", "labels", "box_masks", "keypoints")
+_COLUMNS = ("boxes_xyxy", "scores", "class_ids", "labels", "box_masks", "keypoints", "track_ids")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -42,6 +42,8 @@ class Detections:
     """(N, M, M): probability × 255 over each box. None unless the server sent masks."""
     keypoints: NDArray[np.float32] | None = None
     """(N, P, 3): x, y and confidence."""
+    track_ids: NDArray[np.int64] | None = None
+    """Each row's track, or -1 for a row with no track yet. None unless a tracker has seen these rows."""
     mask_paste: MaskPaste = "box"
     _shown_on: "Picture | weakref.ref[Any] | None" = field(default=None)
 
@@ -106,6 +108,7 @@ class Detections:
             confidence=self.scores.copy(),
             class_id=self.class_ids.astype(int),
             mask=self.full_masks() if masks and self.box_masks is not None else None,
+            tracker_id=None if self.track_ids is None else self.track_ids.astype(int),
             data={"class_name": self.labels.astype(str)},
         )
 

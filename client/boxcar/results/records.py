@@ -35,6 +35,8 @@ def detection_records(detections: Detections, *, masks: bool = True) -> list[dic
         columns["mask"] = detections.rles()
     if detections.keypoints is not None:
         columns["keypoints"] = _rounded(detections.keypoints, 3)
+    if detections.track_ids is not None:
+        columns["track_id"] = detections.track_ids.tolist()
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
