@@ -119,6 +119,7 @@ class Client:
         batch_size: int | None = None,
         max_in_flight: int | None = None,
         live: bool = False,
+        fps: float | None = None,
         outage_s: float = 120,
         **options: "Unpack[Options]",
     ) -> Stream:
@@ -133,7 +134,13 @@ class Client:
             return self._scheduler.send(gather(frames), call)
 
         return Stream(
-            send, sources, batch_size=batch_size, max_in_flight=max_in_flight, live=live, on_stop=call.abandon
+            send,
+            sources,
+            batch_size=batch_size,
+            max_in_flight=max_in_flight,
+            live=live,
+            fps=fps,
+            on_stop=call.abandon,
         )
 
     def close(self) -> None:

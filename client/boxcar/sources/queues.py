@@ -1,41 +1,51 @@
 """The two bounded queues between the readers, the senders and the consumer."""
 
+import contextlib
 import itertools
 import threading
 import time
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from boxcar.contract.pictures import Picture
 from boxcar.results.detections import Detections
+from boxcar.sources.feeds import Feed, Frame
+
+__all__ = ["Batch", "Found", "Frame", "Inlet", "Queues", "Stopped"]
 
 YIELD_S = 1.0
 """How long files give way after a live frame was dropped."""
 
-
-class Frame(NamedTuple):
-    source: str
-    number: int
-    time_s: float
-    picture: Picture
-    read_at: float
-    """By `time.monotonic`."""
-
-
-Found = list[tuple[Frame, Detections]]
+Found = list[tuple[Feed, Frame, Detections]]
 
 
 @dataclass
 class Batch:
-    frames: list[Frame]
+    frames: list[tuple[Feed, Frame]]
     found: Found | None = None
 
 
 class Stopped(Exception):
-    """Unwinds a thread whose stream has ended."""
+    """Unwinds a thread whose source was removed, or whose stream has ended."""
+
+
+class Inlet:
+    """One reader's way into the queues."""
+
+    def __init__(self, queues: "Queues", feed: Feed) -> None:
+        self.feed = feed
+        self.stopped = threading.Event()
+        """Set when the source is removed or the stream ends."""
+        self._queues = queues
+
+    def put(self, frame: Frame) -> None:
+        """Add a frame that must not be lost, waiting for room."""
+        self._queues.put(self.feed, frame)
+
+    def put_newest(self, frame: Frame) -> bool:
+        """Add a live frame. True if it took the place, and the turn, of an older one."""
+        return self._queues.put_newest(self.feed, frame)
 
 
 class Queues:
@@ -46,10 +56,13 @@ class Queues:
     counts against `max_in_flight` until the consumer takes it, so a slow consumer holds everything back.
     """
 
-    def __init__(self, *, readers: int, batch_size: int, max_in_flight: int) -> None:
+    def __init__(self, *, batch_size: int, max_in_flight: int) -> None:
         self.stopped = threading.Event()
-        self._readers, self._batch_size, self._max_in_flight = readers, batch_size, max_in_flight
-        self._line: dict[Hashable, Frame] = {}
+        self.max_in_flight = max_in_flight
+        self._batch_size = batch_size
+        self._unread: dict[Feed, Inlet | None] = {}
+        """The sources that may still give frames, each with its inlet once it is being read."""
+        self._line: dict[Hashable, tuple[Feed, Frame]] = {}
         self._file_frames = 0
         self._yield_until = 0.0
         self._batches: deque[Batch] = deque()
@@ -57,37 +70,56 @@ class Queues:
         self._room, self._work = threading.Condition(self._lock), threading.Condition(self._lock)
         self._watcher: Future[None] | None = None
 
-    def put(self, frame: Frame) -> None:
-        """Add a frame that must not be lost, waiting for room."""
+    def expect(self, feeds: list[Feed]) -> None:
+        """The stream does not end before each of these has been read or removed."""
         with self._lock:
-            self._room.wait_for(lambda: self._file_frames < self._file_room() or self.stopped.is_set())
-            self._file_frames += 1
-            self._add((frame.source, frame.number), frame)
+            if self.stopped.is_set():
+                raise Stopped
+            self._unread.update(dict.fromkeys(feeds))
 
-    def put_newest(self, frame: Frame) -> bool:
-        """Add a live frame. True if it took the place, and the turn, of an older one."""
+    @contextlib.contextmanager
+    def reading(self, feed: Feed) -> Iterator[Inlet]:
         with self._lock:
-            if replaced := frame.source in self._line:
-                self._yield_until = time.monotonic() + YIELD_S
-            self._add(frame.source, frame)
-            return replaced
+            self._check_running(feed)
+            inlet = self._unread[feed] = Inlet(self, feed)
+        try:
+            yield inlet
+        finally:
+            with self._lock:
+                self._unread.pop(feed, None)
+                self._wake_consumer()
 
-    def reader_ended(self) -> None:
+    def remove(self, feed: Feed) -> None:
+        """Nothing waits for the source's reader, which may be stuck on a silent camera."""
         with self._lock:
-            self._readers -= 1
+            feed.removed = True
+            if inlet := self._unread.pop(feed, None):
+                inlet.stopped.set()
+                self._room.notify_all()
+            self._take([key for key, (owner, _) in self._line.items() if owner is feed])
             self._wake_consumer()
+
+    def put(self, feed: Feed, frame: Frame) -> None:
+        with self._lock:
+            self._room.wait_for(lambda: self._file_frames < self._file_room() or self._is_over(feed))
+            self._add((feed, frame.number), feed, frame)
+            self._file_frames += 1
+
+    def put_newest(self, feed: Feed, frame: Frame) -> bool:
+        with self._lock:
+            if replaced := feed in self._line:
+                self._yield_until = time.monotonic() + YIELD_S
+            self._add(feed, feed, frame)
+            return replaced
 
     def take_batch(self) -> Batch:
         """Whatever is waiting, as soon as there is room for it. Batches fill only under load."""
         with self._lock:
             self._work.wait_for(lambda: self._can_send() or self.stopped.is_set())
-            self._check_running()
-            keys = list(itertools.islice(self._line, self._batch_size))
-            batch = Batch([self._line.pop(key) for key in keys])
+            if self.stopped.is_set():
+                raise Stopped
+            batch = Batch(self._take(list(itertools.islice(self._line, self._batch_size))))
             self._batches.append(batch)
-            freed = sum(isinstance(key, tuple) for key in keys)
-            self._file_frames -= freed
-            self._room.notify(freed)
             self._wake_sender()
             return batch
 
@@ -104,6 +136,7 @@ class Queues:
                 self._wake_sender()
                 return found
             if self._ended():
+                self.stop()  # under the lock, so that a source is either added in time or refused
                 return None
             if self._watcher is None:
                 self._watcher = Future()
@@ -113,27 +146,38 @@ class Queues:
     def stop(self) -> None:
         with self._lock:
             self.stopped.set()
+            for inlet in filter(None, self._unread.values()):
+                inlet.stopped.set()
             self._room.notify_all()
             self._work.notify_all()
             self._wake_consumer()
 
-    def _add(self, key: Hashable, frame: Frame) -> None:
-        self._check_running()
-        self._line[key] = frame
+    def _add(self, key: Hashable, feed: Feed, frame: Frame) -> None:
+        self._check_running(feed)
+        self._line[key] = feed, frame
         self._wake_sender()
+
+    def _take(self, keys: list[Hashable]) -> list[tuple[Feed, Frame]]:
+        freed = sum(isinstance(key, tuple) for key in keys)
+        self._file_frames -= freed
+        self._room.notify(freed)
+        return [self._line.pop(key) for key in keys]
 
     def _file_room(self) -> int:
         return 1 if time.monotonic() < self._yield_until else 2 * self._batch_size
 
-    def _check_running(self) -> None:
-        if self.stopped.is_set():
+    def _is_over(self, feed: Feed) -> bool:
+        return feed.removed or self.stopped.is_set()
+
+    def _check_running(self, feed: Feed) -> None:
+        if self._is_over(feed):
             raise Stopped
 
     def _can_send(self) -> bool:
-        return bool(self._line) and len(self._batches) < self._max_in_flight
+        return bool(self._line) and len(self._batches) < self.max_in_flight
 
     def _ended(self) -> bool:
-        return self.stopped.is_set() or not (self._readers or self._line or self._batches)
+        return self.stopped.is_set() or not (self._unread or self._line or self._batches)
 
     def _wake_sender(self) -> None:
         if self._can_send():

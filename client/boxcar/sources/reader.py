@@ -25,8 +25,9 @@ from boxcar.sources.finding import (
     is_http,
     url_suffix,
 )
+from boxcar.sources.pace import Pace
 from boxcar.sources.pages import frames_in
-from boxcar.sources.queues import Frame, Queues, Stopped
+from boxcar.sources.queues import Frame, Inlet, Stopped
 from boxcar.sources.results import SourceStats
 from boxcar.transport.frames import checked, snapshot
 
@@ -52,13 +53,13 @@ class _MustDownload(Exception):
 
 class Reader:
     def __init__(
-        self, source: Source, stats: SourceStats, queues: Queues, *, fps: float | None = None
+        self, source: Source, stats: SourceStats, queues: Inlet, *, fps: float | None = None
     ) -> None:
         """With `fps`, videos and live sources give at most that many frames for each second of their time."""
         self._source, self._stats, self._queues, self._fps = source, stats, queues, fps
         self._suffix = url_suffix(source.target) if source.kind == "url" else ""
         self._started_at = self._last_s = self._offset_s = 0.0
-        self._number, self._slot = 0, -1
+        self._number, self._pace = 0, Pace(fps)
         self._first_bytes = b""
 
     def read(self) -> None:
@@ -197,15 +198,13 @@ class Reader:
         raise InvalidInputError(f"cannot be opened: {cause}") from None
 
     def _offer(self, picture: Callable[[], Picture], time_s: float) -> None:
-        """Put the frame, unless `fps` leaves it out. Half a frame of slack absorbs uneven timestamps."""
-        rate = self._stats.frame_rate
-        if self._fps and (rate or self._stats.live):
-            slot = math.floor((time_s + (0.5 / rate if rate else 0)) * self._fps)
-            if slot <= self._slot:
-                self._number, self._last_s = self._number + 1, time_s
-                return
-            self._slot = slot
-        self._put(picture(), time_s)
+        """Put the frame, unless `fps` leaves it out. An iterable that is not live has no times to go by."""
+        if not (self._stats.frame_rate or self._stats.live) or self._pace.takes(time_s):
+            self._put(picture(), time_s)
+        elif self._queues.stopped.is_set():
+            raise Stopped
+        else:
+            self._number, self._last_s = self._number + 1, time_s
 
     def _put(self, picture: Picture, time_s: float) -> None:
         now = time.monotonic()

@@ -45,6 +45,9 @@ class SourceStats:
     frames: int = 0
     """Of those read, the frames handed to the consumer."""
     dropped: int = 0
+    """Live frames that gave way to newer ones."""
+    skipped: int = 0
+    """Frames that could not be used. Those that `fps` leaves out are counted nowhere."""
     reconnects: int = 0
     latency_s: float = 0.0
     """Of the last frame, from being decoded to being handed over."""
@@ -56,5 +59,5 @@ class SourceStats:
 
     @property
     def finished(self) -> bool:
-        """The source has failed, or has ended and its last result was handed over."""
-        return self.state == "failed" or (self.state == "ended" and self.frames + self.dropped == self.read)
+        """The source has ended or failed, and its last result was handed over."""
+        return self.state in ("ended", "failed") and self.frames + self.dropped + self.skipped == self.read

@@ -2,15 +2,15 @@
 
 import asyncio
 import math
-import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 
 from boxcar.results.detections import Detections
-from boxcar.sources.finding import MAY_BE_LIVE, Sources, find_sources
-from boxcar.sources.queues import Frame
+from boxcar.sources.feeds import Feed, Frame, StatsByName
+from boxcar.sources.finding import One, Source, Sources, find_sources
+from boxcar.sources.pace import checked_fps
 from boxcar.sources.results import Result, SourceStats
 from boxcar.sources.workers import Send, Workers
 from boxcar.transport.options import MOST_IN_FLIGHT, whole
@@ -36,22 +36,31 @@ class Stream:
         batch_size: int,
         max_in_flight: int | None = None,
         live: bool = False,
+        fps: float | None = None,
         on_stop: Callable[[], None] = lambda: None,
     ) -> None:
         batch_size = whole("batch_size", batch_size, 1, math.inf)
-        found = find_sources(sources)
-        if max_in_flight is None:  # cameras' frames leave as they come, in small batches
-            cameras = sum(source.kind in MAY_BE_LIVE for source in found)
-            max_in_flight = min(16, max(4, cameras // 3))
-        max_in_flight = whole("max_in_flight", max_in_flight, 1, MOST_IN_FLIGHT)
-        self.stats = stats = {
-            source.name: SourceStats(live=live and source.kind == "frames") for source in found
-        }
-        self._ready: deque[tuple[Frame, Detections]] = deque()
+        if max_in_flight is not None:
+            max_in_flight = whole("max_in_flight", max_in_flight, 1, MOST_IN_FLIGHT)
+        self._live = live
+        self._ready: deque[tuple[Feed, Frame, Detections]] = deque()
         self._workers = Workers(
-            send, found, stats, batch_size=batch_size, max_in_flight=max_in_flight, on_stop=on_stop
+            send, batch_size=batch_size, max_in_flight=max_in_flight, fps=checked_fps(fps), on_stop=on_stop
         )
+        self.stats = StatsByName(self._workers.feeds)
         self._stop = weakref.finalize(self, self._workers.stop)
+        self._workers.add([self._feed(source) for source in find_sources(sources)])
+
+    def add(self, name: str, source: One) -> None:
+        """Start reading one more source. Any thread may call this, until the stream has ended."""
+        self._workers.add([self._feed(each) for each in find_sources({name: source})])
+
+    def remove(self, name: str) -> None:
+        """Stop reading a source, and forget its totals, its failure and its results that are on their way.
+
+        The name of a folder or a list stands for all the sources in it.
+        """
+        self._workers.remove(str(name))
 
     def close(self) -> None:
         """Stop reading. Any thread may call this; a loop over the stream then ends."""
@@ -90,20 +99,21 @@ class Stream:
     async def __aexit__(self, *_: object) -> None:
         await asyncio.to_thread(self.close)
 
+    def _feed(self, source: Source) -> Feed:
+        return Feed(source, SourceStats(live=self._live and source.kind == "frames"))
+
     def _step(self) -> Result | Future[None] | None:
         """The next result, else a future to wait on before asking again. None at the end."""
-        while self._stop.alive and not self._ready:
-            found = self._workers.queues.pop()
-            if isinstance(found, Future):
+        while self._stop.alive:
+            if self._ready:
+                feed, frame, detections = self._ready.popleft()
+                if not feed.removed:
+                    return feed.hand_over(frame, detections)
+            elif isinstance(found := self._workers.queues.pop(), Future):
                 return found
-            if found is None:
+            elif found is None:
                 self.close()
                 self._workers.raise_failures()
-            self._ready.extend(found or ())
-        if not self._stop.alive:
-            return None
-        frame, detections = self._ready.popleft()
-        stats = self.stats[frame.source]
-        stats.frames += 1
-        stats.latency_s = time.monotonic() - frame.read_at
-        return Result(frame.source, frame.number, frame.time_s, detections, frame.picture)
+            else:
+                self._ready.extend(found)
+        return None

@@ -4,24 +4,36 @@ import contextlib
 import os
 import threading
 import time
-from collections import deque
+import weakref
+from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import Future
+from dataclasses import dataclass, field
 from functools import partial
 
-from boxcar.contract.errors import InvalidInputError
+from boxcar.contract.errors import BoxcarError, InvalidInputError
 from boxcar.contract.pictures import Picture
 from boxcar.results.detections import Detections
-from boxcar.sources.finding import MAY_BE_LIVE, Source
-from boxcar.sources.queues import Found, Frame, Queues, Stopped
+from boxcar.sources.feeds import Feed, Frame
+from boxcar.sources.finding import MAY_BE_LIVE
+from boxcar.sources.queues import Found, Inlet, Queues, Stopped
 from boxcar.sources.reader import Reader, log
-from boxcar.sources.results import SourceStats
 
 Send = Callable[[list[Picture]], list[Future[Detections]]]
 
 OPEN_VIDEOS = 8
 """Video files that are read at once. The rest wait their turn; live sources never do."""
+FEWEST_SENDERS, MOST_SENDERS, CAMERAS_A_SENDER = 4, 16, 3
+"""Unless `max_in_flight` is given. Cameras' frames leave as they come, in small batches."""
 JOIN_S = 1.0
+
+
+@dataclass
+class _Lane:
+    """Sources that wait for one of a few threads."""
+
+    free_threads: int
+    waiting: OrderedDict[Feed, None] = field(default_factory=OrderedDict)
 
 
 class Workers:
@@ -30,26 +42,47 @@ class Workers:
     def __init__(
         self,
         send: Send,
-        sources: list[Source],
-        stats: dict[str, SourceStats],
         *,
         batch_size: int,
-        max_in_flight: int,
+        max_in_flight: int | None,
+        fps: float | None,
         on_stop: Callable[[], None],
     ) -> None:
-        self._send_frames, self._stats, self._on_stop = send, stats, on_stop
+        self.feeds: dict[str, Feed] = {}
+        self.queues = Queues(batch_size=batch_size, max_in_flight=0)
+        self._send_frames, self._max_in_flight, self._fps, self._on_stop = send, max_in_flight, fps, on_stop
         self._pid = os.getpid()
-        self._failures: dict[str, str] = {}
         self._crash: Exception | None = None
-        self._may_run_on = len(sources) > 1 or any(source.kind == "frames" for source in sources)
-        lanes = _lanes(sources)
-        self.queues = Queues(readers=len(lanes), batch_size=batch_size, max_in_flight=max_in_flight)
-        jobs = [partial(self._read, lane) for lane in lanes] + [partial(self._send)] * max_in_flight
-        self._threads = [
-            threading.Thread(target=self._run, args=(job,), name="boxcar-stream", daemon=True) for job in jobs
-        ]
-        for thread in self._threads:
-            thread.start()
+        self._pictures, self._videos = _Lane(1), _Lane(OPEN_VIDEOS)  # one thread keeps pictures in order
+        self._cameras = 0
+        self._threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
+        self._lock = threading.RLock()  # the garbage collector may call `stop` on a thread that holds it
+
+    def add(self, feeds: list[Feed]) -> None:
+        with self._lock:
+            if taken := [feed.source.name for feed in feeds if feed.source.name in self.feeds]:
+                raise InvalidInputError(f"the stream has a source named {taken[0]!r}; remove it first")
+            try:
+                self.queues.expect(feeds)
+            except Stopped:
+                raise BoxcarError("the stream has ended; add a source before the last one ends") from None
+            self.feeds.update((feed.source.name, feed) for feed in feeds)
+            self._cameras += sum(feed.source.kind in MAY_BE_LIVE for feed in feeds)
+            self._add_senders()
+            for feed in feeds:
+                self._schedule(feed)
+
+    def remove(self, name: str) -> None:
+        with self._lock:
+            inside = (each for each in self.feeds if each.startswith(f"{name}/"))
+            if not (names := [name] if name in self.feeds else list(inside)):
+                raise InvalidInputError(f"the stream has no source named {name!r}")
+            for feed in map(self.feeds.pop, names):
+                self._cameras -= feed.source.kind in MAY_BE_LIVE
+                self._pictures.waiting.pop(feed, None)
+                self._videos.waiting.pop(feed, None)
+                self.queues.remove(feed)
+                feed.stats.state = "failed" if feed.failure else "ended"
 
     def stop(self) -> None:
         """A thread that is stuck on a silent camera ends by itself at its time-out."""
@@ -58,17 +91,40 @@ class Workers:
         self.queues.stop()
         self._on_stop()
         deadline = time.monotonic() + JOIN_S
-        if threading.current_thread() not in self._threads:
-            for thread in self._threads:
+        if self._lock.acquire(timeout=JOIN_S):
+            threads = list(self._threads)
+            self._lock.release()
+            for thread in [] if threading.current_thread() in threads else threads:
                 thread.join(max(0, deadline - time.monotonic()))
 
     def raise_failures(self) -> None:
-        if self._crash:
-            raise self._crash
-        if self._failures:
-            name, problem = next(iter(self._failures.items()))
-            count = f"{len(self._failures)} of {len(self._stats)} sources failed. " * (len(self._stats) > 1)
-            raise InvalidInputError(f"{count}{name}: {problem}")
+        feeds = list(self.feeds.values())
+        if crash := self._crash or next((feed.crash for feed in feeds if feed.crash), None):
+            raise crash
+        if failed := [feed for feed in feeds if feed.failure]:
+            count = f"{len(failed)} of {len(feeds)} sources failed. " * (len(feeds) > 1)
+            raise InvalidInputError(f"{count}{failed[0].source.name}: {failed[0].failure}")
+
+    def _add_senders(self) -> None:
+        usual = min(MOST_SENDERS, max(FEWEST_SENDERS, self._cameras // CAMERAS_A_SENDER))
+        while self.queues.max_in_flight < (self._max_in_flight or usual):
+            self.queues.max_in_flight += 1
+            self._start(self._send)
+
+    def _schedule(self, feed: Feed) -> None:
+        if feed.source.kind in MAY_BE_LIVE:
+            self._start(partial(self._read, feed))
+            return
+        lane = self._videos if feed.source.kind == "video" else self._pictures
+        lane.waiting[feed] = None
+        if lane.free_threads:
+            lane.free_threads -= 1
+            self._start(partial(self._read_lane, lane))
+
+    def _start(self, job: Callable[[], None]) -> None:
+        thread = threading.Thread(target=self._run, args=(job,), name="boxcar-stream", daemon=True)
+        thread.start()
+        self._threads.add(thread)
 
     def _run(self, job: Callable[[], None]) -> None:
         try:
@@ -80,20 +136,33 @@ class Workers:
                 self._crash = error
             self.queues.stop()
 
-    def _read(self, lane: deque[Source]) -> None:
-        while source := _next_of(lane):
-            stats = self._stats[source.name]
-            try:
-                Reader(source, stats, self.queues).read()
-            except (InvalidInputError, OSError) as error:
-                self._fail(source.name, error)
-            except Stopped:
-                raise
-            except Exception as error:  # the user's own iterable broke: its frames so far still count
-                self._fail(source.name, error)
-                self._crash = error
-            stats.state = "failed" if source.name in self._failures else "ended"
-        self.queues.reader_ended()
+    def _read_lane(self, lane: _Lane) -> None:
+        while feed := self._next_of(lane):
+            self._read(feed)
+
+    def _next_of(self, lane: _Lane) -> Feed | None:
+        with self._lock:
+            if lane.waiting and not self.queues.stopped.is_set():
+                return lane.waiting.popitem(last=False)[0]
+            lane.free_threads += 1
+            return None
+
+    def _read(self, feed: Feed) -> None:
+        with contextlib.suppress(Stopped), self.queues.reading(feed) as inlet:
+            self._read_into(inlet)
+            feed.stats.state = "failed" if feed.failure else "ended"
+
+    def _read_into(self, inlet: Inlet) -> None:
+        feed = inlet.feed
+        try:
+            Reader(feed.source, feed.stats, inlet, fps=self._fps).read()
+        except (InvalidInputError, OSError) as error:
+            self._fail(feed, error)
+        except Stopped:
+            raise
+        except Exception as error:  # the user's own iterable broke: its frames so far still count
+            self._fail(feed, error)
+            feed.crash = error
 
     def _send(self) -> None:
         while True:
@@ -101,33 +170,23 @@ class Workers:
             self.queues.finish(batch, self._detect(batch.frames))
             del batch  # or an idle sender would keep its frames alive
 
-    def _detect(self, frames: list[Frame]) -> Found:
+    def _detect(self, frames: list[tuple[Feed, Frame]]) -> Found:
         found: Found = []
-        for frame, future in zip(frames, self._send_frames([frame.picture for frame in frames]), strict=True):
+        futures = self._send_frames([frame.picture for _, frame in frames])
+        for (feed, frame), future in zip(frames, futures, strict=True):
             try:
-                found.append((frame, future.result()))
+                found.append((feed, frame, future.result()))
             except InvalidInputError as error:
-                self._fail(frame.source, error)
+                self._fail(feed, error)
+                feed.stats.skipped += 1
         return found
 
-    def _fail(self, name: str, error: Exception) -> None:
+    def _fail(self, feed: Feed, error: Exception) -> None:
         """Logged at once, unless the stream is about to end with this very error."""
-        problem = (getattr(error, "strerror", None) or str(error)).removeprefix(f"{name}: ")
-        if name not in self._failures and (self._may_run_on or self._stats[name].live):
+        name = feed.source.name
+        problem = (getattr(error, "strerror", None) or str(error) or repr(error)).removeprefix(f"{name}: ")
+        may_run_on = len(self.feeds) > 1 or feed.source.kind == "frames" or feed.stats.live
+        if may_run_on and not feed.failure and not feed.removed:
             log.error("%s: %s", name, problem)
-        self._failures.setdefault(name, problem)
-        self._stats[name].state, self._stats[name].problem = "failed", problem
-
-
-def _lanes(sources: list[Source]) -> list[deque[Source]]:
-    """A thread's work each. Pictures keep their order in one lane, and video files share several."""
-    pictures = deque(source for source in sources if source.kind in ("picture", "broken"))
-    videos = deque(source for source in sources if source.kind == "video")
-    others = [deque([source]) for source in sources if source.kind in MAY_BE_LIVE]
-    return [pictures, *[videos] * min(len(videos), OPEN_VIDEOS), *others]
-
-
-def _next_of(lane: deque[Source]) -> Source | None:
-    with contextlib.suppress(IndexError):  # another thread may take the last one first
-        return lane.popleft()
-    return None
+        feed.failure = feed.failure or problem
+        feed.stats.state, feed.stats.problem = "failed", problem

@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 
 from boxcar import InvalidInputError, Stream, UnavailableError
-from boxcar.sources.queues import Frame, Queues, Stopped
+from boxcar.sources.feeds import Feed, Frame
+from boxcar.sources.queues import Queues, Stopped
 from support.operating import wait_until
 from support.video import find_nothing
 
@@ -98,21 +99,22 @@ def test_a_live_source_keeps_its_newest_frame_and_counts_the_rest():
 
 
 def test_a_file_does_not_starve_a_camera_on_a_slow_server():
-    queues, batches = Queues(readers=2, batch_size=8, max_in_flight=1), []
+    queues, batches = Queues(batch_size=8, max_in_flight=1), []
+    file, camera = (Feed(None, None) for _ in range(2))
 
     def read_file():
         with contextlib.suppress(Stopped):
             for number in itertools.count():
-                queues.put(Frame("file", number, 0, b"", 0))
+                queues.put(file, Frame("file", number, 0, b"", 0))
 
     threading.Thread(target=read_file).start()
     for _ in range(12):
         time.sleep(0.02)
         for number in range(2):  # the camera makes two frames while the server does one batch
-            queues.put_newest(Frame("camera", number, 0, b"", 0))
+            queues.put_newest(camera, Frame("camera", number, 0, b"", 0))
         queues.finish(batch := queues.take_batch(), [])
         queues.pop()
-        batches.append(Counter(frame.source for frame in batch.frames))
+        batches.append(Counter(frame.source for _, frame in batch.frames))
     queues.stop()
     settled = sum(batches[4:], Counter())
     assert 0 < settled["file"] <= settled["camera"] == 8
