@@ -11,9 +11,9 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from boxcar.contract.errors import InvalidInputError
+from boxcar.contract.yaml_file import KeyPath, YamlFile
 from boxcar_server.spec import Spec
 from boxcar_server.spec.labels import labels_from, read_labels
-from boxcar_server.spec.yaml_file import KeyPath, YamlFile
 
 PATH_KEYS = ("source", "weights", "calibrate", "sample")
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from boxcar.contract.errors import InvalidInputError
-from boxcar_server.spec.yaml_file import YamlFile, read_small_file
+from boxcar.contract.yaml_file import YamlFile, read_small_file
 
 _PADDING = " \t,;\u00a0\u200b\ufeff\x1a"
 _COMMENT = re.compile(r"^(#(?!\d)|//).*|\s#\s.*")

@@ -20,7 +20,7 @@ def read_small_file(path: Path) -> bytes:
     except OSError as error:
         raise InvalidInputError(f"Cannot read {path}: {error.strerror}.") from error
     if len(content) > MAX_BYTES:
-        raise InvalidInputError(f"{path} is over 1 MiB, too large for a spec or a list of labels.")
+        raise InvalidInputError(f"{path} is over 1 MiB, too large for a file of settings or labels.")
     return content
 
 
