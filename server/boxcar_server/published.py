@@ -42,7 +42,7 @@ def model_info(spec: Spec) -> wire.ModelInfo:
     else:
         head = blank_head(spec)
         has_masks = head.prototypes is not None
-        keypoints = 0 if head.keypoints is None else head.keypoints.shape[-1] // 3
+        keypoints = head.point_count
     return wire.ModelInfo(
         labels=spec.labels,
         canvas=spec.input.canvas,

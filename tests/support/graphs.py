@@ -19,8 +19,10 @@ class Draft:
         self.model = model
 
     @classmethod
-    def of(cls, path, *, batch=None):
+    def of(cls, path, *, batch=None, metadata=True):
         model = onnx.load(path)
+        if not metadata:
+            model.ClearField("metadata_props")
         if batch:
             model.graph.input[0].type.tensor_type.shape.dim[0].dim_value = batch
         return cls(model)

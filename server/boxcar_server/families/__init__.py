@@ -10,22 +10,36 @@ from boxcar_server.arrays import Array
 from boxcar_server.families import (
     decoded,
     detr,
+    nanodet,
+    nanodet_plus,
+    picodet,
     rfdetr,
     rtdetr,
+    rtmdet,
+    scrfd,
     ssd,
+    yolo_obb,
+    yolo_obb_end2end,
     yolo_pose,
     yolov4,
     yolov5,
+    yolov5_face,
     yolov6,
     yolov8,
+    yolov8_levels,
     yolov10,
     yolox,
+    yunet,
 )
 from boxcar_server.families.family import Family
 from boxcar_server.ops.head import Head
 from boxcar_server.spec import BACKBONE, Spec
 
-_MODULES = (yolov8, yolo_pose, yolov10, yolov5, yolov6, yolov4, yolox, ssd, detr, rtdetr, rfdetr, decoded)
+_MODULES = (
+    *(yolov8, yolo_pose, yolo_obb, yolov10, yolo_obb_end2end, yolov5, yolov5_face, yolov6, yolov4, yolox),
+    *(yolov8_levels, nanodet, nanodet_plus, picodet, rtmdet, scrfd, yunet),
+    *(ssd, detr, rtdetr, rfdetr, decoded),
+)
 FAMILIES: dict[str, Family] = {module.FAMILY.name: module.FAMILY for module in _MODULES}
 
 

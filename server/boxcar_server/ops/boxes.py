@@ -44,18 +44,19 @@ def decode_boxes(
         counts=keys.counts,
     )
     boxes = head.boxes if head.boxes.ndim == 4 else head.boxes[:, :, None]
-    boxes = xp.broadcast_to(boxes, (*boxes.shape[:2], class_count, 4))
+    boxes = xp.broadcast_to(boxes, (*boxes.shape[:2], class_count, boxes.shape[3]))
     if xp is np:
         _twin(head, boxes, keys, table, clip, min_size, found)
         return found
     coding = cuda.struct("f4", [*head.variances, *head.box_scale_xy, head.max_log_size, min_size])
+    bins = boxes.shape[3] // 4 if head.distances else 0
     cuda.launch(
         "boxes.decode_boxes",
         (min(cuda.blocks(capacity, _THREADS), _MOST_BLOCKS), frames),
         _THREADS,
         *(*keys, capacity, class_count, cuda.view(boxes), head.anchors_cxcywh, head.proposals_xyxy),
-        *(boxes.shape[1], get_args(BoxFormat).index(head.box_format), coding, clip, cuda.table_of(table)),
-        *found[:4],
+        *(boxes.shape[1], get_args(BoxFormat).index(head.box_format), bins, coding, clip),
+        *(cuda.table_of(table), *found[:4]),
     )
     return found
 
@@ -88,6 +89,10 @@ def _twin(
 
 
 def _corners(head: Head, boxes: Array, image: int, rows: Array) -> Array:
+    if head.distances and head.anchors_cxcywh is not None:
+        centre, size = np.split(head.anchors_cxcywh[rows], 2, axis=1)
+        sides = _mean_of_bins(boxes) if boxes.shape[1] > 4 else boxes
+        return np.concatenate([centre - sides[:, :2] * size, centre + sides[:, 2:] * size], axis=1)
     if head.proposals_xyxy is not None:
         around = head.proposals_xyxy[image, rows]
         size = around[:, 2:] - around[:, :2]
@@ -99,6 +104,12 @@ def _corners(head: Head, boxes: Array, image: int, rows: Array) -> Array:
     else:
         return boxes if head.box_format == "xyxy" else boxes[:, [1, 0, 3, 2]]
     return np.concatenate([centre - 0.5 * size, centre + 0.5 * size], axis=1)
+
+
+def _mean_of_bins(logits: Array) -> Array:
+    bins = logits.shape[1] // 4
+    powers = np.exp(logits.astype(np.float64)).reshape(-1, 4, bins)
+    return (powers @ np.arange(bins) / powers.sum(axis=2)).astype(np.float32)
 
 
 def _from_anchor(head: Head, offsets: Array, centre: Array, size: Array) -> tuple[Array, Array]:

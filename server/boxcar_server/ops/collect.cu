@@ -7,9 +7,9 @@ __device__ inline float to_frame(float value, int pad, int placed, int size, int
 
 extern "C" __global__ void collect(const float4* candidate_boxes, const float* candidate_scores,
                                    const int* candidate_classes, const int* candidate_rows, int capacity,
-                                   const int* kept, int room, View head_keypoints, int points, Table table,
-                                   float4* boxes, float4* canvas_boxes, float* scores, int* classes, int* rows,
-                                   float* keypoints) {
+                                   const int* kept, int room, View head_keypoints, const float4* anchors, int points,
+                                   Table table, float4* boxes, float4* canvas_boxes, float* scores, int* classes,
+                                   int* rows, float* keypoints) {
   const int image = blockIdx.y, place = blockIdx.x * blockDim.x + threadIdx.x;
   if (place >= room) return;
   const u64 slot = (u64)image * room + place, from = (u64)image * capacity + kept[slot];
@@ -30,10 +30,13 @@ extern "C" __global__ void collect(const float4* candidate_boxes, const float* c
   scores[slot] = real ? candidate_scores[from] : 0;
   classes[slot] = real ? candidate_classes[from] : -1;
   rows[slot] = row;
-  for (int i = 0; i < 3 * points; i += 3) {
-    float* point = keypoints + slot * 3 * points + i;
-    point[0] = real ? frame_x(head_keypoints.at(image, row, i)) : 0;
-    point[1] = real ? frame_y(head_keypoints.at(image, row, i + 1)) : 0;
-    point[2] = real ? head_keypoints.at(image, row, i + 2) : 0;
+  for (int i = 0; i < points; ++i) {
+    float* point = keypoints + (slot * points + i) * 3;
+    const int column = i * (anchors ? 2 : 3);
+    float x = head_keypoints.at(image, row, column), y = head_keypoints.at(image, row, column + 1);
+    if (anchors) x = anchors[row].x + x * anchors[row].z, y = anchors[row].y + y * anchors[row].w;
+    point[0] = real ? frame_x(x) : 0;
+    point[1] = real ? frame_y(y) : 0;
+    point[2] = !real ? 0 : anchors ? 1 : head_keypoints.at(image, row, column + 2);
   }
 }

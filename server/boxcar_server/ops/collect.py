@@ -7,6 +7,7 @@ import numpy as np
 from boxcar_server.arrays import Array, cupy, on_host
 from boxcar_server.ops import cuda
 from boxcar_server.ops.boxes import Candidates, placed_bounds
+from boxcar_server.ops.head import Head
 from boxcar_server.ops.nms import Kept
 from boxcar_server.ops.table import Flag, frames_of
 
@@ -28,10 +29,10 @@ class Found(NamedTuple):
     counts: Array
 
 
-def collect(candidates: Candidates, kept: Kept, table: Array, *, keypoints: Array | None = None) -> Found:
-    """`keypoints` is the head's view of them."""
+def collect(candidates: Candidates, kept: Kept, table: Array, *, head: Head | None = None) -> Found:
+    """`head` gives the kept rows their keypoints, if it has any."""
     frames, room = kept.indices.shape
-    points = 0 if keypoints is None else keypoints.shape[2] // 3
+    points = head.point_count if head else 0
     allocate = np.zeros if on_host(table) else cupy().empty
     found = Found(
         boxes_xyxy=allocate((frames, room, 4), np.float32),
@@ -43,19 +44,22 @@ def collect(candidates: Candidates, kept: Kept, table: Array, *, keypoints: Arra
         counts=kept.counts,
     )
     if on_host(table):
-        _twin(candidates, kept, table, keypoints, found)
+        _twin(candidates, kept, table, head, found)
         return found
+    keypoints, anchors = head.keypoints if head else None, None
+    if head and head.landmarks is not None:
+        keypoints, anchors = head.landmarks, head.anchors_cxcywh
     cuda.launch(
         "collect.collect",
         (cuda.blocks(room, _THREADS), frames),
         _THREADS,
         *(*candidates[:4], candidates.scores.shape[1], kept.indices, room),
-        *(cuda.view(keypoints), points, cuda.table_of(table), *found[:6]),
+        *(cuda.view(keypoints), anchors, points, cuda.table_of(table), *found[:6]),
     )
     return found
 
 
-def _twin(candidates: Candidates, kept: Kept, table: Array, keypoints: Array | None, found: Found) -> None:
+def _twin(candidates: Candidates, kept: Kept, table: Array, head: Head | None, found: Found) -> None:
     found.classes[:] = -1
     for image, (frame, count) in enumerate(zip(frames_of(table), kept.counts, strict=True)):
         boxes, scores, classes, rows = (part[image, kept.indices[image, :count]] for part in candidates[:4])
@@ -63,9 +67,13 @@ def _twin(candidates: Candidates, kept: Kept, table: Array, keypoints: Array | N
         found.canvas_xyxy[image, :count] = boxes.clip(*placed_bounds(frame))
         found.scores[image, :count], found.classes[image, :count] = scores, classes
         found.rows[image, :count] = rows
-        if keypoints is not None:
-            points = found.keypoints[image, :count]
-            points[:] = keypoints[image, rows].reshape(points.shape)
+        points = found.keypoints[image, :count]
+        if head and head.landmarks is not None and head.anchors_cxcywh is not None:
+            centre, size = np.split(head.anchors_cxcywh[rows, None], 2, axis=2)
+            offsets = head.landmarks[image, rows].reshape(count, head.point_count, 2).astype(np.float32)
+            points[..., :2], points[..., 2] = _to_frame(centre + offsets * size, frame), 1
+        elif head and head.keypoints is not None:
+            points[:] = head.keypoints[image, rows].reshape(points.shape)
             points[..., :2] = _to_frame(points[..., :2], frame)
 
 

@@ -12,7 +12,7 @@ class Head:
     """Views of the outputs for B frames and A rows: FP16 or FP32, with any strides. Make no copies."""
 
     boxes: Array
-    """(B, A, 4), or (B, A, C, 4) where each class has its own box."""
+    """(B, A, 4), or (B, A, C, 4) where each class has its own box. With `distances`, (B, A, 4 * bins)."""
     scores: Array
     """(B, A, C). With `class_ids`, (B, A, 1)."""
     box_format: BoxFormat = "cxcywh"
@@ -21,6 +21,9 @@ class Head:
     anchors_cxcywh: Array | None = None
     """(A, 4), which a family gives on the host. A box (x, y, w, h) then has its centre at
     anchor centre + (x, y) * variance * anchor size, and the size exp((w, h) * variance) * anchor size."""
+    distances: bool = False
+    """A box is instead how far its left, top, right and bottom lie from its anchor's centre, in anchor
+    sizes. With several bins, each is the mean of 0, 1, 2, ... under a softmax of its bins."""
     proposals_xyxy: Array | None = None
     """(B, A, 4) float32: anchors that differ from frame to frame."""
     row_counts: Array | None = None
@@ -42,3 +45,13 @@ class Head:
     """(B, P, h, w), covering the whole canvas."""
     keypoints: Array | None = None
     """(B, A, 3 * points): x and y in canvas pixels, and confidence."""
+    landmarks: Array | None = None
+    """(B, A, 2 * points): keypoints as x and y from the anchor's centre, in anchor sizes."""
+    angles: Array | None = None
+    """(B, A, 1): each box is turned about its centre by this many radians, clockwise on screen."""
+
+    @property
+    def point_count(self) -> int:
+        if self.landmarks is not None:
+            return int(self.landmarks.shape[2] // 2)
+        return 0 if self.keypoints is None else int(self.keypoints.shape[2] // 3)

@@ -35,6 +35,8 @@ class HeadOptions(Section):
     suppress: bool | None = None
     """False for a model that was trained to need no NMS."""
     keypoints: PositiveInt | None = None
+    rotated: bool | None = None
+    """Each box has an angle."""
     strides: tuple[PositiveInt, ...] | None = None
     """Of the grids that the rows stand for. Empty for a YOLOX that decodes its own boxes."""
     anchors: tuple[PositiveFloat, ...] | None = None

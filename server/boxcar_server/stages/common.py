@@ -45,6 +45,6 @@ def detection_stages(
     def suppress(tensors: Tensors) -> Tensors:
         head, table, candidates = head_of(tensors), tensors[TABLE], tensors[CANDIDATES]
         kept = nms(candidates, table, room=spec.limits.max_detections, suppress=head.suppress)
-        return {FOUND: collect(candidates, kept, table, keypoints=head.keypoints)}
+        return {FOUND: collect(candidates, kept, table, head=head)}
 
     return [Stage("decode", decode), Stage("nms", suppress)]

@@ -20,7 +20,7 @@ def detect(head, table, *, classes=None, cap=32768, **decoding):
     classes = classes or head.scores.shape[2]
     best = top_k(filter_scores(head, table, class_count=classes), k=cap)
     candidates = decode_boxes(head, best, table, class_count=classes, **decoding)
-    return collect(candidates, nms(candidates, table, room=300), table, keypoints=head.keypoints)
+    return collect(candidates, nms(candidates, table, room=300), table, head=head)
 
 
 def one_frame(boxes, scores, dtype=np.float32, **options):
@@ -94,6 +94,19 @@ def test_anchors_softmax_and_background(run):
     )
 
 
+@pytest.mark.parametrize(
+    "sides",
+    [[1, 0.5, 2, 1.5], np.log([1, 2, 1, 3, 0.001, 1, 1e-9, 1e-9, 9, 1e-9, 1, 1]) + 80],
+    ids=["plain", "bins"],
+)
+def test_sides_and_landmarks_are_measured_from_their_anchor(run, sides):
+    anchors, landmarks = np.float32([[100, 200, 16, 8]]), np.float32([[[0.5, -1, 0, 2]]])
+    head = one_frame([sides], [[0.9]], anchors_cxcywh=anchors, distances=True, landmarks=landmarks)
+    found = run(detect, head, make_table())
+    np.testing.assert_allclose(found.boxes_xyxy[0, 0], [84, 196, 132, 212], atol=0.01)
+    np.testing.assert_allclose(found.keypoints[0, 0], [[108, 192, 1], [100, 216, 1]], atol=1e-4)
+
+
 def random_head(rng, kind, dtype, channels_first):
     frames, rows, classes = 4, 700, 37
 
@@ -112,6 +125,13 @@ def random_head(rng, kind, dtype, channels_first):
         return Head(boxes, logits, "yxyx", activation="sigmoid", objectness=column)
     if kind == "final rows":
         return Head(boxes, column, "xyxy", class_ids=laid_out(rng.integers(-1, 40, (frames, rows, 1))))
+    if kind in ("sides", "bins"):
+        sides = laid_out(rng.normal(2, 3, (frames, rows, 4 if kind == "sides" else 44)))
+        anchors = np.hstack([rng.uniform(0, 640, (rows, 2)), rng.choice([8, 16], (rows, 2))]).astype(
+            np.float32
+        )
+        landmarks = laid_out(rng.normal(size=(frames, rows, 10)))
+        return Head(sides, scores, anchors_cxcywh=anchors, distances=True, landmarks=landmarks)
     if kind == "anchors":
         offsets, anchors = laid_out(rng.normal(size=boxes.shape)), random_boxes(rng, rows)
         options = {"variances": (0.1, 0.1, 0.2, 0.2), "box_scale_xy": (0.5, 0.75)}
@@ -129,7 +149,9 @@ def random_head(rng, kind, dtype, channels_first):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(("dtype", "channels_first"), [(np.float16, True), (np.float32, False)])
-@pytest.mark.parametrize("kind", ["pose", "objectness", "final rows", "anchors", "proposals"])
+@pytest.mark.parametrize(
+    "kind", ["pose", "objectness", "final rows", "anchors", "sides", "bins", "proposals"]
+)
 def test_kernels_equal_twins_exactly(rng, kind, dtype, channels_first):
     head, wanted = random_head(rng, kind, dtype, channels_first), rng.random(37) < 0.8
     table = np.vstack(

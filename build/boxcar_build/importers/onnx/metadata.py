@@ -8,7 +8,6 @@ from boxcar.contract.errors import InvalidInputError
 
 MAX_CHARACTERS = 1 << 20
 OTHER_TASKS = {
-    "obb": "finds rotated boxes",
     "classify": "classifies whole pictures",
     "semantic": "labels pixels",
 }
@@ -24,7 +23,4 @@ def literal(metadata: Mapping[str, str], key: str) -> Any:
 
 def check_task(metadata: Mapping[str, str]) -> None:
     if does := OTHER_TASKS.get(metadata.get("task", "")):
-        raise InvalidInputError(f"This model {does}. Boxcar serves upright boxes, with masks or keypoints.")
-    match literal(metadata, "kpt_shape"):
-        case [_, 2]:
-            raise InvalidInputError("Its keypoints have no confidence. Boxcar needs a `kpt_shape` of [P, 3].")
+        raise InvalidInputError(f"This model {does}. Boxcar serves boxes, with masks or keypoints.")

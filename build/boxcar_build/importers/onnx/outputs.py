@@ -61,7 +61,7 @@ def _turned(tensor: Tensor, sample: Sample, shared: Mapping[int, int]) -> Tensor
     shape = tensor.shape[1:]
     if len(shape) == 3 and _is_map(shape[:2], sample) and not _is_map(shape[1:], sample):
         return tensor.transpose(0, 3, 1, 2)
-    if len(shape) != 2:
+    if len(shape) != 2 or (len(sample.tensors) == 1 and shape[0] <= 4):  # a whole row has more columns
         return tensor
     first, second = (
         (size > 4, are_on_grids(size, sample), shared[size], size >= 16 and are_one_a_cell(size, sample))

@@ -71,6 +71,8 @@ def recognise(evidence: Evidence, asked_family: str | None, notes: list[Note]) -
         raise InvalidInputError(
             f"`head.keypoints` is {sample.head.keypoints}, but it has {points or 'none'}. Leave that key out."
         )
+    if sample.head.rotated not in (None, bool(match.head.get("rotated"))):
+        raise InvalidInputError(f"`head.rotated` does not hold for the family {family}. Leave that key out.")
     _check_activation(sample, match.head.get("activation", "none"))
     notes.append(Note("read", f"the family {family}, with outputs {evidence.describe(evidence.used(match))}"))
     return family, match

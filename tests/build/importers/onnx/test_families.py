@@ -89,6 +89,13 @@ CASES = {
     "pose": ("yolo-pose", {"out": rows_of(*ONE_BOX, 10, 20, 0.5, 30, 40, 0.25).T}, {}, {}),
     "final rows": ("yolov10", {"out": FINAL[ROW:]}, {"names": NAMES}, {}),
     "a class for each cell": ("yolov10", {"out": FINAL}, {"names": NAMES}, {}),
+    "rotated": ("yolo-obb", {"out": rows_of(*ONE_BOX, 0).T}, {"task": "obb"}, {}),
+    "rotated final rows": (
+        "yolo-obb-end2end",
+        {"out": rows_of(0.8, 1, 0)[ROW:]},
+        {"task": "obb", "names": NAMES},
+        {},
+    ),
     "yolov5": ("yolov5", {"out": rows_of(0.8, 0, 1, 0, per_cell=3)}, {}, {}),
     "yolov6": ("yolov6", {"out": always_an_object(rows_of(1, *ONE_BOX))}, {}, {}),
     "yolov6 1.0": ("yolov6", {"out": rows_of(1, *ONE_BOX)}, {}, {"family": "yolov6"}),
@@ -131,7 +138,17 @@ def import_case(case, tmp_path, **more_keys):
 
 
 def test_every_family_has_a_case():
-    assert {family for family, *_ in CASES.values()} == set(FAMILIES)
+    per_level = {
+        "nanodet",
+        "nanodet-plus",
+        "picodet",
+        "rtmdet",
+        "scrfd",
+        "yunet",
+        "yolov8-levels",
+        "yolov5-face",
+    }
+    assert {family for family, *_ in CASES.values()} == set(FAMILIES) - per_level
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -314,8 +331,3 @@ def test_code_in_metadata_is_not_run(tmp_path):
 def test_a_model_that_diverged_is_called_that(tmp_path):
     with pytest.raises(InvalidInputError, match="output out holds NaN"):
         imported(write_fixed_head(tmp_path / "nan.onnx", {"out": rows_of(0, np.nan).T}))
-
-
-def test_rotated_boxes_are_refused(tmp_path):
-    with pytest.raises(InvalidInputError, match="rotated boxes"):
-        imported(write_fixed_head(tmp_path / "obb.onnx", CASES["yolov8"][1], task="obb"))
