@@ -19,7 +19,7 @@ from boxcar_server.spec import SPEC_FILE, Spec
 from boxcar_server.spec.file import write_spec
 
 
-def derive(repository: Path, scratch: Path, *, by_reference: bool = False) -> Path:
+def derive(repository: Path, scratch: Path, *, by_reference: bool = False, generation: str = "") -> Path:
     """The folder to serve: each detector written afresh from its spec, and links to all other models."""
     specs = detectors_in(repository)
     if not specs:
@@ -30,17 +30,22 @@ def derive(repository: Path, scratch: Path, *, by_reference: bool = False) -> Pa
         if owner_of(folder) not in [spec.name for spec in specs]:
             (derived / folder.name).symlink_to(folder.absolute())
     for spec in specs:
-        _derive_detector(repository, spec, derived, by_reference)
+        derive_detector(repository, spec, derived, by_reference=by_reference, generation=generation)
     return derived
 
 
-def _derive_detector(repository: Path, spec: Spec, out: Path, by_reference: bool) -> None:
-    stored, networks = network_folder(repository, spec), network_folder(out, spec)
+def derive_detector(
+    repository: Path, spec: Spec, out: Path, *, by_reference: bool, generation: str = ""
+) -> None:
+    """Write one detector's folders into `out`. Its steps' names end in the `generation`, if there is one."""
+    stored, networks = network_folder(repository, spec), network_folder(out, spec, generation)
     spec, plans = fresh_plans(stored, spec)
-    files = model_files(spec, configs_of(spec, by_reference=by_reference))
+    files = model_files(spec, configs_of(spec, by_reference=by_reference, generation=generation))
     for path in files:
-        if path.endswith(f"/{VERSION}/model.py") and (repository / path).is_file():
-            files[path] = (repository / path).read_bytes()
+        step, _, inner = path.partition("/")
+        own = repository / (step.removesuffix(f"_{generation}") if generation else step) / inner
+        if inner == f"{VERSION}/model.py" and own.is_file():
+            files[path] = own.read_bytes()
     write_files(out, files)
     write_spec(spec, out / spec.name / SPEC_FILE)
     for file in stored.iterdir():

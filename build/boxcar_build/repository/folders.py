@@ -64,10 +64,10 @@ def write_detector(repository: Path, spec: Spec, network_files: Mapping[str, byt
     write_spec(_relative_to(former.absolute() / spec.name, spec), repository / spec.name / SPEC_FILE)
 
 
-def network_folder(repository: Path, spec: Spec) -> Path:
+def network_folder(repository: Path, spec: Spec, generation: str = "") -> Path:
     """Where the detector's graphs and plans are."""
     step = next(step for step in steps_of(spec) if step.runs_networks)
-    return repository / step_name(spec, step) / VERSION
+    return repository / step_name(spec, step, generation) / VERSION
 
 
 def owner_of(folder: Path) -> str | None:
