@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from boxcar_server.arrays import Array
-from boxcar_server.ops.table import table_for
+from boxcar_server.ops.table import cut, table_for
 from boxcar_server.published import model_info
 from boxcar_server.rules import rules_for
 from boxcar_server.runtime.gpu_slot import GpuSlot
@@ -71,4 +71,4 @@ class Detector:
             raise ValueError("frames must be uint8 arrays of shape (H, W, 3)")
         row = rules_for(rules, self.info) if rules else self._default_rules
         table = table_for([frame.shape[:2] for frame in frames], row, self.info.canvas)
-        return Work(len(frames), table, frames)
+        return Work(len(frames), table, [*map(cut, frames, table)])

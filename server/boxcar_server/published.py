@@ -1,8 +1,10 @@
 """What a detector publishes about itself: its facts and its outputs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from boxcar.contract import wire
+from boxcar.contract.outputs import row_shapes
+from boxcar.contract.parameters import write_defaults
 from boxcar_server.families import blank_head
 from boxcar_server.spec import MASK_HEAD, Spec
 from boxcar_server.stages.stage import FLOAT_CLASSES
@@ -19,17 +21,9 @@ class Tensor:
 
 def result_tensors(spec: Spec) -> tuple[Tensor, ...]:
     """The last step's outputs. For a drop-in's request, the varying axis is `limits.max_detections`."""
-    info = model_info(spec)
-    tensors = [
-        Tensor(wire.COUNT, "int32", (1,)),
-        Tensor(wire.BOXES, "float32", (-1, 4)),
-        Tensor(wire.SCORES, "float32", (-1,)),
-        Tensor(wire.CLASSES, "int32", (-1,)),
-    ]
-    if info.mask_size:
-        tensors.append(Tensor(wire.MASKS, "uint8", (-1, info.mask_size, info.mask_size)))
-    if info.keypoints:
-        tensors.append(Tensor(wire.KEYPOINTS, "float32", (-1, info.keypoints, 3)))
+    rows = row_shapes(model_info(spec))
+    tensors = [Tensor(wire.COUNT, "int32", (1,))]
+    tensors += [Tensor(output.name, output.dtype, (-1, *shape)) for output, shape in rows.items()]
     if spec.outputs:
         tensors.append(Tensor(FLOAT_CLASSES, "float32", (-1,)))
     return tuple(tensors)
@@ -38,19 +32,21 @@ def result_tensors(spec: Spec) -> tuple[Tensor, ...]:
 def model_info(spec: Spec) -> wire.ModelInfo:
     """What the public models publish in their configs."""
     if spec.rcnn:
-        has_masks, keypoints = MASK_HEAD in spec.networks, 0
+        has_masks, keypoints, rotated = MASK_HEAD in spec.networks, 0, False
     else:
         head = blank_head(spec)
         has_masks = head.prototypes is not None
-        keypoints = head.point_count
-    return wire.ModelInfo(
+        keypoints, rotated = head.point_count, head.angles is not None
+    info = wire.ModelInfo(
         labels=spec.labels,
         canvas=spec.input.canvas,
-        defaults={**spec.defaults.model_dump(), "max_detections": spec.limits.max_detections},
+        defaults={"max_detections": spec.limits.max_detections},
         max_batch=spec.limits.max_batch,
         max_pixels=spec.limits.max_pixels,
         max_bytes=spec.limits.max_bytes,
         mask_size=spec.mask_size if has_masks else 0,
         mask_paste="torchvision" if spec.rcnn else "box",
         keypoints=keypoints,
+        rotated=rotated,
     )
+    return replace(info, defaults={**write_defaults(spec.defaults.model_dump(), info), **info.defaults})

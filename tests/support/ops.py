@@ -36,10 +36,10 @@ def on_gpu(operator, *args, **options):
 
 
 def make_table(
-    frames=1, *, score=0.25, iou=0.45, most=300, flags=0, wanted=(True,), size=(640, 640), canvas=None
+    frames=1, *, score=0.25, iou=0.45, most=300, wanted=(True,), size=(640, 640), canvas=None, **more
 ):
     row = rules_row(
-        score_threshold=score, iou_threshold=iou, max_detections=most, flags=flags, wanted=np.array(wanted)
+        score_threshold=score, iou_threshold=iou, max_detections=most, wanted=np.array(wanted), **more
     )
     return table_for([size] * frames, row, canvas or Canvas(640, 640))
 

@@ -1,10 +1,38 @@
-"""Where a frame lands on the network's canvas."""
+"""Which part of a frame is looked at, and where that lands on the network's canvas."""
 
 import math
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
+from boxcar.contract.errors import InvalidInputError
+
 Resize = Literal["letterbox", "corner", "stretch", "torchvision"]
+
+
+class Region(NamedTuple):
+    """A part of a frame, in whole pixels. The pixels at `x2` and `y2` are outside it."""
+
+    x1: int
+    y1: int
+    x2: int
+    y2: int
+
+    @property
+    def size_hw(self) -> tuple[int, int]:
+        return self.y2 - self.y1, self.x2 - self.x1
+
+    def within(self, height: int, width: int) -> "Region":
+        """Return the part that lies in a frame of this size, which must not be empty."""
+        inside = Region(max(self.x1, 0), max(self.y1, 0), min(self.x2, width), min(self.y2, height))
+        if min(inside.size_hw) < 1:
+            raise InvalidInputError(f"roi {tuple(self)} lies outside the frame, which is {width}x{height}")
+        return inside
+
+    def clip(self, boxes_xyxy: NDArray[np.float32]) -> NDArray[np.float32]:
+        return boxes_xyxy.clip(np.array(self[:2] * 2, np.float32), np.array(self[2:] * 2, np.float32))
 
 
 class Placement(NamedTuple):

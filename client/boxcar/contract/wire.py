@@ -1,4 +1,4 @@
-"""The wire contract: the names, parameters and published facts that client and server share."""
+"""The names and published facts that client and server share. See also outputs.py and parameters.py."""
 
 import json
 from collections.abc import Mapping
@@ -20,11 +20,14 @@ SCORES = "detection_scores"
 CLASSES = "detection_classes"
 MASKS = "detection_masks"
 KEYPOINTS = "detection_keypoints"
+ROTATED_BOXES = "detection_rotated_boxes"
 
 INFO_PARAMETER = "boxcar"
 """The key, in a public model's config parameters, that holds `ModelInfo` as JSON."""
 
 MaskPaste = Literal["box", "torchvision"]
+Value = bool | int | float | str
+"""What a request parameter can be."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class ModelInfo:
 
     labels: tuple[str, ...]
     canvas: Canvas
-    defaults: Mapping[str, float | int | bool]
+    defaults: Mapping[str, Any]
     """By request parameter. `max_detections` is also the most that a request may ask for."""
     max_batch: int
     max_pixels: int
@@ -45,6 +48,8 @@ class ModelInfo:
     mask_paste: MaskPaste = "box"
     """box: the mask's cells tile the box exactly. torchvision: as its `paste_masks_in_image`."""
     keypoints: int = 0
+    rotated: bool = False
+    """Whether its boxes have an angle."""
 
 
 def info_to_json(info: ModelInfo) -> str:

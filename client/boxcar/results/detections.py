@@ -12,15 +12,18 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from boxcar.contract import wire as _wire
+from boxcar.contract import rotated, wire
 from boxcar.contract.errors import BoxcarError, InvalidInputError
 from boxcar.contract.extras import require
+from boxcar.contract.geometry import Region
+from boxcar.contract.outputs import OUTPUTS, in_region
 from boxcar.contract.pictures import Picture, pixels_of
 from boxcar.contract.wire import MaskPaste, ModelInfo
 from boxcar.results.masks import PastedMask, Rle, paste
 
 PREVIEW_SIDE = 1280
-_COLUMNS = ("boxes_xyxy", "scores", "class_ids", "labels", "box_masks", "keypoints", "track_ids")
+COLUMNS = (*(output.column for output in OUTPUTS), "labels", "track_ids")
+"""The fields of `Detections` that have a row for each object."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -31,7 +34,7 @@ class Detections:
     """
 
     boxes_xyxy: NDArray[np.float32]
-    """(N, 4)"""
+    """(N, 4). For a rotated box, this is the upright one around it."""
     scores: NDArray[np.float32]
     class_ids: NDArray[np.int32]
     labels: NDArray[np.object_]
@@ -42,6 +45,8 @@ class Detections:
     """(N, M, M): probability × 255 over each box. None unless the server sent masks."""
     keypoints: NDArray[np.float32] | None = None
     """(N, P, 3): x, y and confidence."""
+    boxes_cxcywha: NDArray[np.float32] | None = None
+    """(N, 5): centre, width, height and angle, in radians clockwise on screen. None for upright boxes."""
     track_ids: NDArray[np.int64] | None = None
     """Each row's track, or -1 for a row with no track yet. None unless a tracker has seen these rows."""
     mask_paste: MaskPaste = "box"
@@ -51,7 +56,9 @@ class Detections:
         rows = len(self.scores)
         if self.boxes_xyxy.shape != (rows, 4):
             raise InvalidInputError(f"boxes_xyxy must be ({rows}, 4), got {self.boxes_xyxy.shape}")
-        for name in _COLUMNS:
+        if self.boxes_cxcywha is not None and self.boxes_cxcywha.shape != (rows, 5):
+            raise InvalidInputError(f"boxes_cxcywha must be ({rows}, 5), got {self.boxes_cxcywha.shape}")
+        for name in COLUMNS:
             if (column := getattr(self, name)) is not None and len(column) != rows:
                 raise InvalidInputError(f"{name} must have {rows} rows like scores, got {len(column)}")
 
@@ -70,6 +77,12 @@ class Detections:
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_shown_on": None}
+
+    def corners(self) -> NDArray[np.float32]:
+        """(N, 4, 2): the x and y of each box's corners, clockwise. They are turned if the boxes are."""
+        if self.boxes_cxcywha is not None:
+            return rotated.corners(self.boxes_cxcywha)
+        return self.boxes_xyxy[:, [[0, 1], [2, 1], [2, 3], [0, 3]]]
 
     def full_masks(self) -> NDArray[np.bool_]:
         """(N, H, W). That is a byte a pixel for each object: on large frames prefer `rles`."""
@@ -103,13 +116,14 @@ class Detections:
             import supervision
         except ModuleNotFoundError as error:
             raise BoxcarError("to_supervision needs supervision: pip install supervision") from error
+        turned = {} if self.boxes_cxcywha is None else {"xyxyxyxy": self.corners()}
         return supervision.Detections(
             xyxy=self.boxes_xyxy.copy(),
             confidence=self.scores.copy(),
             class_id=self.class_ids.astype(int),
             mask=self.full_masks() if masks and self.box_masks is not None else None,
             tracker_id=None if self.track_ids is None else self.track_ids.astype(int),
-            data={"class_name": self.labels.astype(str)},
+            data={"class_name": self.labels.astype(str), **turned},
         )
 
     def _repr_png_(self) -> bytes:
@@ -125,7 +139,7 @@ class Detections:
         return png.getvalue()
 
     def _columns(self) -> dict[str, Any]:
-        return {name: column for name in _COLUMNS if (column := getattr(self, name)) is not None}
+        return {name: column for name in COLUMNS if (column := getattr(self, name)) is not None}
 
     def _pasted(self) -> Iterator[PastedMask]:
         if self.box_masks is None:
@@ -145,24 +159,24 @@ def unpack(
     info: ModelInfo,
     sizes_hw: Sequence[tuple[int, int]],
     pictures: Sequence[object] = (),
+    sent: Sequence[tuple[tuple[int, int], Region]] = (),
 ) -> list[Detections]:
     """Trim one response into one `Detections` a frame. Rows are copied, so its buffers may be reused.
 
-    `pictures` are the frames as the user gave them, for notebooks to draw on.
+    `pictures` are the frames as the user gave them, for notebooks to draw on. Where pixels were cut
+    or shrunk on their way, `sent` has the size that each frame travelled at and the region that it showed.
     """
-    masks, keypoints, names = outputs.get(_wire.MASKS), outputs.get(_wire.KEYPOINTS), info.labels
-    unpacked = []
-    for index, (count,) in enumerate(outputs[_wire.COUNT].tolist()):
-        class_ids = outputs[_wire.CLASSES][index, :count].copy()
-        labels = [names[i] if 0 <= i < len(names) else str(i) for i in class_ids.tolist()]
+    arrays = {output.column: outputs[output.name] for output in OUTPUTS if output.name in outputs}
+    names, unpacked = info.labels, []
+    for index, (count,) in enumerate(outputs[wire.COUNT].tolist()):
+        columns: dict[str, Any] = {name: array[index, :count].copy() for name, array in arrays.items()}
+        if sent and not sent[index][0] == sent[index][1].size_hw == sizes_hw[index]:
+            columns = in_region(columns, *sent[index])
+        labels = [names[i] if 0 <= i < len(names) else str(i) for i in columns["class_ids"].tolist()]
         detections = Detections(
-            boxes_xyxy=outputs[_wire.BOXES][index, :count].copy(),
-            scores=outputs[_wire.SCORES][index, :count].copy(),
-            class_ids=class_ids,
+            **columns,
             labels=np.array(labels, object),
             size_hw=sizes_hw[index],
-            box_masks=None if masks is None else masks[index, :count].copy(),
-            keypoints=None if keypoints is None else keypoints[index, :count].copy(),
             mask_paste=info.mask_paste,
             _shown_on=_remembered(pictures[index]) if pictures else None,
         )

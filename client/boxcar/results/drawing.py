@@ -20,6 +20,8 @@ MASK_PIXELS = 4_200_000
 """On a larger frame masks are drawn coarser, so that hundreds of them cost little more than one."""
 BAND_ROWS = 32
 """Masks are blended a band at a time, which stays in the CPU's cache."""
+FARTHEST = 1 << 20
+"""Pillow walks the whole of a line, even where it is outside the picture."""
 VISIBLE = 0.5
 """The confidence above which a keypoint is drawn."""
 HUMAN_JOINTS = 17
@@ -48,17 +50,24 @@ def annotate(frame: NDArray[np.uint8], detections: "Detections") -> NDArray[np.u
     boxes = detections.boxes_xyxy.round().clip(0).astype(int).tolist()
     if detections.box_masks is not None:
         _tint(canvas, detections, detections.box_masks)
-    for (left, top, right, bottom), colour in zip(boxes, colours, strict=True):
+    turned = None if detections.boxes_cxcywha is None else detections.corners()
+    for (left, top, right, bottom), colour in zip(boxes if turned is None else (), colours, strict=False):
         inside = canvas[top:bottom, left:right]
         inside[:line] = inside[-line:] = inside[:, :line] = inside[:, -line:] = colour
-    if detections.keypoints is not None:
-        picture = Image.fromarray(canvas)
-        for points, colour in zip(detections.keypoints, colours, strict=True):
-            _draw_keypoints(ImageDraw.Draw(picture), points, colour, line)
+    if turned is not None or detections.keypoints is not None:
+        pen = ImageDraw.Draw(picture := Image.fromarray(canvas))
+        for row in reversed(range(len(detections))):
+            if turned is not None:
+                boxes[row][:2] = _draw_outline(pen, turned[row], colours[row], line)
+            if detections.keypoints is not None:
+                _draw_keypoints(pen, detections.keypoints[row], colours[row], line)
         canvas = np.array(picture)
+    track_ids = [-1] * len(detections) if detections.track_ids is None else detections.track_ids.tolist()
     for row in reversed(range(len(detections))):
         score = round(float(detections.scores[row]), 2)
-        label = tag(str(detections.labels[row]), class_ids[row], score, colours[row], text_size)
+        label = tag(
+            str(detections.labels[row]), class_ids[row], score, colours[row], text_size, track_ids[row]
+        )
         _stamp(canvas, label, left=boxes[row][0], bottom=boxes[row][1])
     return canvas
 
@@ -94,6 +103,15 @@ def _blend(band: NDArray[np.uint8], shades: NDArray[np.uint8], step: int) -> Non
     tinted = Image.fromarray(window.copy())  # Pillow reads a strided array byte by byte
     tinted.paste(tints, (0, 0), tints)
     window[:] = np.asarray(tinted)
+
+
+def _draw_outline(
+    pen: ImageDraw.ImageDraw, corners: NDArray[np.float32], colour: Colour, line: int
+) -> list[int]:
+    """Return the highest corner, where the label goes."""
+    points = [(x, y) for x, y in corners.clip(-FARTHEST, FARTHEST).round().astype(int).tolist()]
+    pen.line(points + points[:2], colour, line, joint="curve")
+    return list(min(points, key=lambda point: point[::-1]))
 
 
 def _draw_keypoints(pen: ImageDraw.ImageDraw, points: NDArray[np.float32], colour: Colour, line: int) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from boxcar.contract.outputs import OUTPUTS
 from boxcar.results.detections import Detections
 
 
@@ -26,19 +27,17 @@ def frame_record(
 def detection_records(detections: Detections, *, masks: bool = True) -> list[dict[str, Any]]:
     """One object for each row. A key that the model has no value for is left out."""
     columns: dict[str, list[Any]] = {
-        "box_xyxy": _rounded(detections.boxes_xyxy, 3),
-        "score": _rounded(detections.scores, 6),
-        "class_id": detections.class_ids.tolist(),
-        "label": detections.labels.tolist(),
+        output.key: _plain(column, output.digits)
+        for output in OUTPUTS
+        if output.key and (column := getattr(detections, output.column)) is not None
     }
+    columns["label"] = detections.labels.tolist()
     if masks and detections.box_masks is not None:
         columns["mask"] = detections.rles()
-    if detections.keypoints is not None:
-        columns["keypoints"] = _rounded(detections.keypoints, 3)
     if detections.track_ids is not None:
         columns["track_id"] = detections.track_ids.tolist()
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
-def _rounded(values: NDArray[np.float32], digits: int) -> list[Any]:
-    return list(values.astype(np.float64).round(digits).tolist())
+def _plain(values: NDArray[Any], digits: int) -> list[Any]:
+    return list((values.astype(np.float64).round(digits) if values.dtype.kind == "f" else values).tolist())

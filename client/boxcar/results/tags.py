@@ -20,13 +20,15 @@ _NO_LETTER = "\U0010ffff"
 
 
 @lru_cache(maxsize=512)
-def tag(label: str, class_id: int, score: float, colour: Colour, size: int) -> NDArray[np.uint8]:
+def tag(
+    label: str, class_id: int, score: float, colour: Colour, size: int, track_id: int = -1
+) -> NDArray[np.uint8]:
     """Where no font has the label's letters, the class id stands in for a row of empty boxes."""
     label, file = " ".join(label.split()), None
     if not label.isascii() and (file := _font_file(label)) is None:
         label = f"#{class_id}"
     font = ImageFont.truetype(file, size) if file else ImageFont.load_default(size)
-    text, margin = f"{label} {score:.2f}", size // 4
+    text, margin = f"#{track_id} " * (track_id >= 0) + f"{label} {score:.2f}", size // 4
     picture = Image.new("RGB", (round(font.getlength(text)) + 2 * margin, size + margin + 1), colour)
     bright = np.dot(colour, (0.299, 0.587, 0.114)) > 135
     ImageDraw.Draw(picture).text((margin, size - 1), text, "black" if bright else "white", font, anchor="ls")

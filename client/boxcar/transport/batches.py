@@ -9,6 +9,7 @@ import numpy as np
 
 from boxcar.contract import wire
 from boxcar.contract.errors import InvalidInputError
+from boxcar.contract.geometry import Region
 from boxcar.contract.images import check_pixels, open_image, upright_size
 from boxcar.results.detections import Detections, unpack
 from boxcar.transport.frames import File, Frame
@@ -34,10 +35,21 @@ class Job:
     future: Future[Detections] = field(default_factory=Future)
     size_hw: Size = (0, 0)
     """Of the upright frame as it was given. A file's is known once it has been read."""
+    roi: Region | None = None
+    """A frame on the host is cut to it here, so that only that part travels. The server cuts the others."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.frame, File):
             self.size_hw = self.frame.shape[0], self.frame.shape[1]
+        if self.roi and isinstance(self.frame, np.ndarray):
+            x1, y1, x2, y2 = self.roi = self.roi.within(*self.size_hw)
+            self.frame = self.frame[y1:y2, x1:x2]
+
+    @property
+    def region_sent(self) -> Region:
+        return (
+            self.roi if self.roi and isinstance(self.frame, np.ndarray) else Region(0, 0, *self.size_hw[::-1])
+        )
 
 
 class Answer(NamedTuple):
@@ -59,6 +71,10 @@ class Batch:
     segment: "Segment | None" = None
     """Where `stage` put the frames."""
 
+    @property
+    def is_on_host(self) -> bool:
+        return isinstance(self.jobs[0].frame, np.ndarray)
+
     def load(self) -> Payload:
         if not self.sent_hw:
             return FilePayload([_read(job, self.info) for job in self.jobs])
@@ -79,11 +95,10 @@ class Batch:
         return [Batch(self.info, self.jobs[part], self.sent_hw[part]) for part in parts]
 
     def detections(self, answer: Answer) -> list[tuple[Job, Detections]]:
-        jobs, outputs = [self.jobs[row] for row in answer.rows], answer.outputs
-        sizes_hw = [job.size_hw for job in jobs]
-        if self.sent_hw and (sent_hw := [self.sent_hw[row] for row in answer.rows]) != sizes_hw:
-            outputs = _enlarged(outputs, sent_hw, sizes_hw)
-        found = unpack(outputs, self.info, sizes_hw, [job.given for job in jobs])
+        jobs = [self.jobs[row] for row in answer.rows]
+        sent = [(self.sent_hw[row], self.jobs[row].region_sent) for row in answer.rows if self.sent_hw]
+        sizes_hw, pictures = [job.size_hw for job in jobs], [job.given for job in jobs]
+        found = unpack(answer.outputs, self.info, sizes_hw, pictures, sent)
         return list(zip(jobs, found, strict=True))
 
     def _pixels(self) -> PixelPayload:
@@ -127,15 +142,3 @@ def _read(job: Job, info: wire.ModelInfo) -> bytes:
     content = file.read()
     job.size_hw = upright_size(open_image(content, max_pixels=info.max_pixels))
     return content
-
-
-def _enlarged(outputs: Outputs, sent_hw: list[Size], sizes_hw: list[Size]) -> Outputs:
-    """Boxes and keypoints in the pixels of the frames before they were shrunk."""
-    # In float64, so that a box on the sent frame's edge lands exactly on the source's.
-    scale_xy = (np.array(sizes_hw) / sent_hw)[:, None, ::-1]
-    boxes = outputs[wire.BOXES] * np.concatenate([scale_xy, scale_xy], axis=-1)
-    enlarged = {**outputs, wire.BOXES: boxes.astype(np.float32)}
-    if wire.KEYPOINTS in outputs:
-        keypoints = enlarged[wire.KEYPOINTS] = outputs[wire.KEYPOINTS].copy()
-        keypoints[..., :2] *= scale_xy[:, None]
-    return enlarged

@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from queue import Empty, SimpleQueue
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from boxcar.contract.errors import BoxcarError, InvalidInputError
+from boxcar.contract.geometry import Region
 from boxcar.contract.wire import ModelInfo
 from boxcar.results.detections import Detections
 from boxcar.transport.batches import Batch, Job, plan
@@ -117,10 +118,10 @@ class Scheduler:
     ) -> deque[Batch]:
         """A frame that is in no batch has failed already."""
         try:
-            jobs = []
+            jobs, roi = [], cast(Region | None, call.options.get("roi"))
             for position, (given, future) in enumerate(zip(frames, futures, strict=True)):
                 try:
-                    jobs.append(Job(as_frame(given, position), given, future))
+                    jobs.append(Job(as_frame(given, position), given, future, roi=roi))
                 except InvalidInputError as error:
                     if not call.skips_bad_frames:
                         raise
@@ -222,6 +223,8 @@ class Scheduler:
         self, batch: Batch, options: Options, replica: Replica, info: ModelInfo, deadline: float
     ) -> list[tuple[Job, Detections]]:
         question = Question.of(options, info)
+        if batch.is_on_host:  # Its frames have been cut already.
+            question = question.without("roi")
         parts = [batch]
         if info is not batch.info:  # during a roll-out this replica's model may have other sizes and limits
             parts = plan(batch.jobs, info, shrink=self._shrink, mix_sizes=replica.references.is_open)

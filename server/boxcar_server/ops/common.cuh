@@ -43,18 +43,11 @@ struct View {
   }
 };
 
-// The frame table; see table.py.
-enum Flag { CLASS_AGNOSTIC = 1, MULTI_LABEL = 2, PLUS_ONE = 4, UNCLIPPED = 8, PREPROCESSED = 16, NORMALIZED = 128 };
-
-struct Frame {
-  u32 address[2];
-  int row_bytes, pixel_bytes, source_height, source_width;
-  int height, width, placed_height, placed_width, top, left;
-  float score_threshold, iou_threshold;
-  int max_detections, flags;
-
-  __device__ bool wants(int class_id) const { return ((const u32*)(this + 1))[class_id / 32] >> (class_id % 32) & 1; }
-};
+// The frame table. table.py describes it, and declares `Frame` and `Flag`.
+__device__ inline float threshold_of(const Frame& frame, int class_id) {
+  const float own = ((const float*)(&frame + 1))[class_id];
+  return own != 0 ? own : frame.score_threshold;
+}
 
 struct Table {
   const int* rows;

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from boxcar_server.arrays import Array, cupy
+from boxcar_server.ops.table import declarations
 
 FOLDER = Path(__file__).parent
 OPTIONS = ("--std=c++17", "--fmad=false")
@@ -14,7 +15,7 @@ OPTIONS = ("--std=c++17", "--fmad=false")
 
 
 def source(module: str) -> str:
-    return (FOLDER / "common.cuh").read_text() + (FOLDER / f"{module}.cu").read_text()
+    return declarations() + (FOLDER / "common.cuh").read_text() + (FOLDER / f"{module}.cu").read_text()
 
 
 @functools.cache

@@ -41,14 +41,13 @@ __device__ void filter_scores(View scores, View objectness, View class_ids, cons
   }
   if (!real || best_column == columns) return;
 
-  const float weight = objectness.data ? objectness.at(image, row) : 1.f, threshold = frame.score_threshold;
+  const float weight = objectness.data ? objectness.at(image, row) : 1.f;
   auto offer = [&](float score, int column) {
     if (activation == SIGMOID) score = (float)(1 / (1 + exp(-(double)score)));
     if (activation == SOFTMAX) score = (float)(exp(score - peak) / total);
     score *= weight;
-    if (!(score > threshold)) return;
     const float named = class_ids.data ? class_ids.at(image, row) : column;
-    if (!(named >= 0 && named < classes && frame.wants((int)named))) return;
+    if (!(named >= 0 && named < classes && score > threshold_of(frame, (int)named))) return;
     const int slot = atomicAdd(counts + image, 1);
     keys[(u64)image * rows * columns + slot] = make_key(score, (u32)row * classes + (int)named);
   };

@@ -9,14 +9,14 @@ from boxcar_server.arrays import Array, cupy, on_host
 from boxcar_server.ops import cuda
 from boxcar_server.ops.head import Head
 from boxcar_server.ops.keys import Keys, make_keys
-from boxcar_server.ops.table import Flag, frames_of, wanted_classes
+from boxcar_server.ops.table import Flag, frames_of, thresholds_of
 from boxcar_server.spec.head import Activation
 
 _THREADS = 128
 
 
 def filter_scores(head: Head, table: Array, *, class_count: int) -> Keys:
-    """Key every score above its frame's threshold, in no order, with index row * class_count + class.
+    """Key every score above its class's threshold, in no order, with index row * class_count + class.
 
     Without MULTI_LABEL only a row's best class counts, and the row is dropped if that class is not
     wanted. There is room for every score, so nothing is lost here. NaN is never kept.
@@ -47,7 +47,8 @@ def _twin(head: Head, table: NDArray[np.int32], class_count: int) -> Keys:
         scores = _activate(raw, head.activation)
         if head.objectness is not None:
             scores = scores * head.objectness[image].astype(np.float32)
-        kept = scores > frame["score_threshold"]
+        thresholds = thresholds_of(table[image])
+        kept = scores > thresholds.min()
         kept[:, np.arange(columns) == head.background] = False
         if head.row_counts is not None:
             kept[head.row_counts[image] :] = False
@@ -57,7 +58,8 @@ def _twin(head: Head, table: NDArray[np.int32], class_count: int) -> Keys:
             best = rivals.argmax(axis=1)[row] == column
             row, column = row[best], column[best]
         named = column if head.class_ids is None else np.trunc(head.class_ids[image, row, 0])
-        wanted = np.isin(named, np.flatnonzero(wanted_classes(table[image], class_count)))
+        wanted = np.isin(named, np.arange(class_count))
+        wanted[wanted] = scores[row, column][wanted] > thresholds[named[wanted].astype(int)]
         found = make_keys(scores[row, column][wanted], row[wanted] * class_count + named[wanted].astype(int))
         keys.values[image, : len(found)], keys.counts[image] = found, len(found)
     return keys

@@ -8,6 +8,7 @@ from boxcar_server.ops.collect import collect
 from boxcar_server.ops.head import Head
 from boxcar_server.ops.letterbox import letterbox
 from boxcar_server.ops.nms import nms
+from boxcar_server.ops.rotated_nms import rotated_nms
 from boxcar_server.ops.scores import filter_scores
 from boxcar_server.ops.top_k import top_k
 from boxcar_server.spec import BACKBONE, Spec
@@ -33,7 +34,7 @@ def detection_stages(
     spec: Spec, head_of: Callable[[Tensors], Head], *, clip: bool = False, min_size: float = 0.0
 ) -> list[Stage]:
     """From a head to the kept boxes. `clip` and `min_size` apply before NMS."""
-    class_count = len(spec.labels)
+    class_count, room = len(spec.labels), spec.limits.max_detections
 
     def decode(tensors: Tensors) -> Tensors:
         head, table = head_of(tensors), tensors[TABLE]
@@ -44,7 +45,10 @@ def detection_stages(
 
     def suppress(tensors: Tensors) -> Tensors:
         head, table, candidates = head_of(tensors), tensors[TABLE], tensors[CANDIDATES]
-        kept = nms(candidates, table, room=spec.limits.max_detections, suppress=head.suppress)
+        if head.angles is None:
+            kept = nms(candidates, table, room=room, suppress=head.suppress)
+        else:
+            kept = rotated_nms(candidates, head.angles, table, room=room, suppress=head.suppress)
         return {FOUND: collect(candidates, kept, table, head=head)}
 
     return [Stage("decode", decode), Stage("nms", suppress)]

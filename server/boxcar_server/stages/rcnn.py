@@ -67,7 +67,7 @@ def _proposal_stage(spec: Spec, rcnn: Rcnn) -> Stage:
         constant(spec, np.cumsum([0, *sizes], dtype=np.int32)),
     )
     each = min(rcnn.candidates_per_level, max(sizes))
-    full = constant(spec, np.full(spec.limits.max_batch, levels * each, np.int32))
+    full = constant(spec, np.full(spec.limits.pooled_batch, levels * each, np.int32))
     row = rules_row(
         score_threshold=0,
         iou_threshold=rcnn.proposal_iou_threshold,
@@ -75,7 +75,7 @@ def _proposal_stage(spec: Spec, rcnn: Rcnn) -> Stage:
         flags=0,
         wanted=np.ones(levels, bool),
     )
-    rules = constant(spec, np.tile(row, (spec.limits.max_batch, 1)))
+    rules = constant(spec, np.tile(row, (spec.limits.pooled_batch, 1)))
     with np.errstate(divide="ignore"):
         least_logit = float(np.log(rcnn.proposal_score_threshold) - np.log1p(-rcnn.proposal_score_threshold))
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from boxcar.contract import wire
+from boxcar.contract.outputs import OUTPUTS
 from boxcar_server.arrays import Array
 from boxcar_server.ops.table import Flag
 from boxcar_server.stages.stage import FLOAT_CLASSES, FOUND, MASKS, PASSED, Tensors
@@ -11,20 +12,12 @@ _PER_FRAME = (wire.COUNT, PASSED)
 
 
 def results_of(tensors: Tensors) -> dict[str, Array]:
-    """What has to reach the host."""
+    """Return what has to reach the host. An output is the field of `Found` that is named as its column."""
     found = tensors[FOUND]
-    results = {
-        wire.COUNT: found.counts,
-        PASSED: tensors[PASSED],
-        wire.BOXES: found.boxes_xyxy,
-        wire.SCORES: found.scores,
-        wire.CLASSES: found.classes,
-    }
-    if MASKS in tensors:
-        results[wire.MASKS] = tensors[MASKS]
-    if found.keypoints.size:
-        results[wire.KEYPOINTS] = found.keypoints
-    return results
+    columns = {**found._asdict(), "class_ids": found.classes, "box_masks": tensors.get(MASKS)}
+    arrays = {output.name: columns[output.column] for output in OUTPUTS}
+    present = {name: array for name, array in arrays.items() if array is not None and array.size}
+    return {wire.COUNT: found.counts, PASSED: tensors[PASSED], **present}
 
 
 def answer(results: Tensors, start: int, stop: int, flags: int = 0) -> dict[str, Array]:

@@ -11,6 +11,7 @@ from boxcar.contract import references, wire
 from boxcar_server.arrays import Array, on_host
 from boxcar_server.layout import drop_in_input
 from boxcar_server.ops.letterbox import shrunk
+from boxcar_server.ops.table import cut
 from boxcar_server.runtime.gpu_slot import GpuSlot
 from boxcar_server.runtime.slot import Slot, Work
 from boxcar_server.spec import Spec
@@ -94,7 +95,9 @@ class FrameIntake:
         with one_at_a_time(file.pixels if frame is None else 0):
             frame = decode_file(file) if frame is None else frame
             (row,) = self._tables.for_frames([frame.shape[:2]], job.rules, None)
-            return frame.shape[:2], row, _as_uploaded(frame, row)
+            kept = _as_uploaded(frame, row)
+            is_small_part = frame.size > 3 * LARGE_PIXELS and on_host(frame) and kept.size < frame.size
+            return frame.shape[:2], row, kept.copy() if is_small_part else kept  # A view would hold it all.
 
 
 def _parameters(request: Any) -> str:
@@ -105,5 +108,6 @@ def _parameters(request: Any) -> str:
 
 
 def _as_uploaded(frame: Array, row: Array) -> Array:
-    """A large frame on the host is shrunk to its place on the canvas, so a batch never holds it whole."""
+    """Cut out the frame's region. A large one on the host is shrunk, so a batch never holds it whole."""
+    frame = cut(frame, row)
     return shrunk(frame, row) if frame.size > 3 * LARGE_PIXELS and on_host(frame) else frame

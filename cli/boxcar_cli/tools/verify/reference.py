@@ -15,7 +15,7 @@ from boxcar_server.arrays import Array
 from boxcar_server.families import blank_head
 from boxcar_server.ops.collect import collect
 from boxcar_server.ops.nms import nms
-from boxcar_server.ops.table import CLASS_BITS, FIELDS, GEOMETRY, Flag, frames_of, table_for
+from boxcar_server.ops.table import FIELD_WORDS, FIELDS, GEOMETRY, Flag, frames_of, table_for
 from boxcar_server.published import model_info
 from boxcar_server.rules import rules_for
 from boxcar_server.runtime.networks import load_network
@@ -89,5 +89,5 @@ def with_fields(table: Array, **fields: Any) -> Array:
     """A copy of one frame's table, with other rules."""
     changed = table.copy()
     for name, value in fields.items():
-        changed[0, :CLASS_BITS].view(FIELDS)[name] = value
+        changed[0, :FIELD_WORDS].view(FIELDS)[name] = value
     return changed
