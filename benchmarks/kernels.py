@@ -60,7 +60,7 @@ def post_processing(
 ) -> None:
     rules = {"score_threshold": score, "iou_threshold": IOU}
     stage_ms = {name: seconds * 1000 for name, seconds in detector.stage_times(frames, rules).items()}
-    tensors, stages = detector.trace(frames, rules), detector.runner.stages[2:]
+    tensors, stages = detector.trace(frames, rules), detector.slot.stages[2:]
     head, prototypes = (
         torch.from_dlpack(tensors[n]) if n in tensors else None for n in ("rows", "prototypes")
     )
@@ -131,7 +131,7 @@ def in_engine(
             except BoxcarError as error:
                 report.note(f"no engine with {kind}", str(error))
                 break
-            ours_ms, _ = replayed_ms(lambda tensors=tensors: run_stages(detector.runner.stages[1:], tensors))
+            ours_ms, _ = replayed_ms(lambda tensors=tensors: run_stages(detector.slot.stages[1:], tensors))
             what = f"Engine + NMS, batch {BATCH}, score {score}"
             report.add(Row(what, model, f"an engine with {kind}", ours_ms, median_ms(peer)))
 
@@ -148,7 +148,7 @@ def main() -> None:
             spec = build(DATA / "models" / f"{model}.onnx", folder, topology="fused", device="gpu")
             networks = network_folder(Path(folder), spec)
             detector = Detector(spec, networks)
-            with detector.runner.stream:
+            with detector.slot.stream:
                 for score in SPEED_UPS:
                     with report.attempt(f"{model}, score {score}"):
                         post_processing(report, model, detector, frames, score)

@@ -52,3 +52,29 @@ def one_batched_nms(
     kept = torchvision.ops.batched_nms(boxes, scores, groups, iou)
     torch.cuda.synchronize()
     return kept
+
+
+def rotated_per_image(head_bca: torch.Tensor, score: float, iou: float, most: int) -> list[torch.Tensor]:
+    """Return each frame's kept rows: those that no better row of their class overlaps, by one full matrix."""
+    kept = []
+    for columns, passed in zip(head_bca, head_bca[:, 4:-1].amax(dim=1) > score, strict=True):
+        (places,) = passed.nonzero(as_tuple=True)
+        rows = columns.T[places]
+        scores, classes = rows[:, 4:-1].max(dim=1)
+        order = scores.argsort(descending=True, stable=True)
+        rows, centres = rows[order], (rows[:, :2] + classes[:, None] * CLASS_SHIFT)[order]
+        beaten = (_prob_ious(centres, rows[:, 2:4], rows[:, -1]).triu_(1) > iou).any(dim=0)
+        kept.append(places[order[~beaten][:most]])
+    return kept
+
+
+def _prob_ious(centres: torch.Tensor, sizes: torch.Tensor, angles: torch.Tensor) -> torch.Tensor:
+    """One minus the Hellinger distance between the Gaussians of every two boxes."""
+    (along, across), cos, sin = (sizes.square() / 12).T, angles.cos(), angles.sin()
+    moments = along * cos**2 + across * sin**2, along * sin**2 + across * cos**2, (along - across) * cos * sin
+    xx, yy, xy = (moment[:, None] + moment for moment in moments)
+    dx, dy = (axis[:, None] - axis for axis in centres.T)
+    determinant, mean = xx * yy - xy * xy, (along * across).sqrt()
+    apart = (yy * dx * dx + xx * dy * dy - 2 * xy * dx * dy) / (4 * determinant)
+    distance = apart + (determinant / (4 * mean[:, None] * mean)).log() / 2
+    return 1 - (1 - (-distance.clamp(min=0)).exp()).sqrt()

@@ -46,7 +46,7 @@ def region(name: str, value: object) -> Region:
     return Region(math.floor(x1), math.floor(y1), math.ceil(x2), math.ceil(y2))
 
 
-def _fraction(name: str, value: object) -> float:
+def fraction(name: str, value: object) -> float:
     if not isinstance(value, Real) or not 0 <= float(value) <= 1:
         raise InvalidInputError(f"{name} must be a number from 0 to 1, got {value!r}")
     return float(value)
@@ -64,8 +64,8 @@ def _read_fraction(name: str, value: Any, _info: ModelInfo) -> float:
 
 def _write_score(name: str, value: Any, _info: ModelInfo) -> float | None:
     if not isinstance(value, Mapping):
-        return _fraction(name, value)
-    return _fraction(f"{name}[{OTHER_CLASSES!r}]", value[OTHER_CLASSES]) if OTHER_CLASSES in value else None
+        return fraction(name, value)
+    return fraction(f"{name}[{OTHER_CLASSES!r}]", value[OTHER_CLASSES]) if OTHER_CLASSES in value else None
 
 
 def _read_switch(name: str, value: Any, _info: ModelInfo) -> bool:
@@ -110,7 +110,7 @@ def _write_class_thresholds(name: str, value: Any, info: ModelInfo) -> str | Non
     thresholds: dict[int, float] = {}
     for wanted, given in value.items():
         for class_id in _ids_of(wanted, info.labels) if wanted != OTHER_CLASSES else ():
-            threshold = _fraction(f"{name}[{wanted!r}]", given)
+            threshold = fraction(f"{name}[{wanted!r}]", given)
             if thresholds.setdefault(class_id, threshold) != threshold:
                 raise InvalidInputError(f"{name} gives class {wanted!r} two thresholds")
     return ",".join(f"{class_id}={thresholds[class_id]!r}" for class_id in sorted(thresholds)) or None
@@ -147,7 +147,7 @@ def _ids_of(wanted: str | int, labels: tuple[str, ...]) -> list[int]:
     return [whole("a class id", wanted, 0, len(labels) - 1 if labels else math.inf)]
 
 
-FRACTION = Kind(lambda name, value, _: _fraction(name, value), _read_fraction)
+FRACTION = Kind(lambda name, value, _: fraction(name, value), _read_fraction)
 SCORE = Kind(_write_score, _read_fraction)
 """A fraction. In the client it may also be a mapping by class, which holds it under `OTHER_CLASSES`."""
 SWITCH = Kind(lambda _name, value, _: bool(value), _read_switch)

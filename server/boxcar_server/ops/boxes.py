@@ -5,11 +5,11 @@ from typing import Any, NamedTuple, get_args
 import numpy as np
 
 from boxcar_server.arrays import Array, cupy, on_host
+from boxcar_server.encodings import BoxFormat
 from boxcar_server.ops import cuda
 from boxcar_server.ops.head import Head
 from boxcar_server.ops.keys import Keys, split_keys
 from boxcar_server.ops.table import frames_of
-from boxcar_server.spec.head import BoxFormat
 
 _THREADS, _MOST_BLOCKS = 256, 32
 

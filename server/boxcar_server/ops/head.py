@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from boxcar_server.arrays import Array
-from boxcar_server.spec.head import Activation, BoxFormat
+from boxcar_server.encodings import Activation, BoxFormat
 
 
 @dataclass(frozen=True)

@@ -1,3 +1,5 @@
+constexpr float MOST_SAMPLES = 256, FARTHEST = 1e18f;
+
 struct Level {
   const void* features;
   long long height, width;
@@ -41,8 +43,8 @@ __device__ void pool(Level level, float4 box, bool real, Pooling pooling, T* poo
   const Pack* features = (const Pack*)level.features + (u64)blockIdx.y * height * width * packs;
   const float smallest = pooling.aligned ? 0 : 1;
   const float bin_width = fmaxf(box.z - box.x, smallest) / size, bin_height = fmaxf(box.w - box.y, smallest) / size;
-  const int across = pooling.sampling_ratio > 0 ? pooling.sampling_ratio : ceilf(bin_width);
-  const int down = !real ? 0 : pooling.sampling_ratio > 0 ? pooling.sampling_ratio : ceilf(bin_height);
+  const int across = pooling.sampling_ratio > 0 ? pooling.sampling_ratio : fminf(ceilf(bin_width), MOST_SAMPLES);
+  const int down = !real ? 0 : pooling.sampling_ratio > 0 ? pooling.sampling_ratio : fminf(ceilf(bin_height), MOST_SAMPLES);
   const float step_x = bin_width / max(across, 1), step_y = bin_height / max(down, 1);
   const float share = 1.f / max(across * down, 1);
 
@@ -76,8 +78,10 @@ template <typename T>
 __device__ void roi_align(const Pyramid& pyramid, const Scales& scales, const float4* boxes, const int* counts,
                           Pooling pooling, float canonical_size, T* pooled) {
   const u64 slot = (u64)blockIdx.y * gridDim.x + blockIdx.x;
-  const bool real = blockIdx.x < counts[blockIdx.y];
-  const float4 box = real ? boxes[slot] : make_float4(0, 0, 0, 0);
+  const float4 given = boxes[slot];
+  const bool real = (int)blockIdx.x < counts[blockIdx.y] && fabsf(given.x) < FARTHEST && fabsf(given.y) < FARTHEST &&
+                    fabsf(given.z) < FARTHEST && fabsf(given.w) < FARTHEST;
+  const float4 box = real ? given : make_float4(0, 0, 0, 0);
   const float relative = sqrtf((box.z - box.x) * (box.w - box.y)) / canonical_size;
 
   // floor(log2(relative) + 1e-6) + level_offset, clamped to the pyramid

@@ -8,7 +8,10 @@ import numpy as np
 from boxcar_server.arrays import Array, cupy, on_host
 from boxcar_server.ops import cuda
 
-_THREADS, _MOST_LEVELS = 224, 8
+MOST_LEVELS = 8
+MOST_SAMPLES = 256
+"""Along a side of a bin. Without a limit, one absurd box would keep the GPU busy for hours."""
+_THREADS, _FARTHEST = 224, 1e18
 _JUST_UNDER_ONE = 0.9999993
 """2 ** -1e-6: torchvision adds 1e-6 to the logarithm that picks a level."""
 
@@ -25,7 +28,7 @@ def roi_align(
     canonical_size: float = 224,
     canonical_level: int = 4,
 ) -> Array:
-    """Pool (B, K, 4) boxes to (B, K, size, size, C), with zeros past each frame's count.
+    """Pool (B, K, 4) boxes to (B, K, size, size, C), with zeros past each frame's count and for wild boxes.
 
     The arithmetic is torchvision's: `aligned` shifts by half a cell, and a `sampling_ratio` of 0 or
     less takes about one sample a cell. Maps go from fine to coarse. A box of `canonical_size` reads
@@ -38,16 +41,19 @@ def roi_align(
         pooled = np.zeros(shape, first.dtype)
         steps = np.ldexp(np.float32(_JUST_UNDER_ONE), np.arange(1, len(scales)) - level_offset)
         for image, count in enumerate(counts):
-            for slot, box in enumerate(boxes_xyxy[image, :count]):
-                level = (np.sqrt((box[2:] - box[:2]).prod()) / np.float32(canonical_size) >= steps).sum()
+            for slot, box in enumerate(boxes_xyxy[image, : max(count, 0)]):
+                if not (abs(box) < _FARTHEST).all():
+                    continue
+                side = np.sqrt((box[2:] - box[:2]).prod().clip(min=0))
+                level = (side / np.float32(canonical_size) >= steps).sum()
                 scaled = box * np.float32(scales[level])
                 pooled[image, slot] = pool_box(
                     features_nhwc[level][image], scaled, size, sampling_ratio, aligned
                 )
         return pooled
-    if len(scales) > _MOST_LEVELS or not all(level.flags.c_contiguous for level in features_nhwc):
-        raise ValueError(f"RoIAlign takes up to {_MOST_LEVELS} contiguous feature maps")
-    pooled, spare = cupy().empty(shape, first.dtype), _MOST_LEVELS - len(scales)
+    if len(scales) > MOST_LEVELS or not all(level.flags.c_contiguous for level in features_nhwc):
+        raise ValueError(f"RoIAlign takes up to {MOST_LEVELS} contiguous feature maps")
+    pooled, spare = cupy().empty(shape, first.dtype), MOST_LEVELS - len(scales)
     cuda.launch(
         f"roi_align.roi_align_{first.dtype}",
         (room, frames),
@@ -74,7 +80,7 @@ def pool_box(features_hwc: Array, box_xyxy: Array, size: int, sampling_ratio: in
 def _weights(start: Array, length: Array, cells: int, bins: int, sampling_ratio: int) -> tuple[Array, Array]:
     """The cells of an axis that are read, and each one's weight in each bin."""
     step = length / np.float32(bins)
-    samples = sampling_ratio if sampling_ratio > 0 else math.ceil(step)
+    samples = sampling_ratio if sampling_ratio > 0 else min(math.ceil(step), MOST_SAMPLES)
     within = (np.arange(samples, dtype=np.float32) + 0.5) * (step / np.float32(max(samples, 1)))
     positions = (start + np.arange(bins, dtype=np.float32)[:, None] * step + within)[..., None]
     nearest = positions.clip(0, cells - 1)

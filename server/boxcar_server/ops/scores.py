@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxcar_server.arrays import Array, cupy, on_host
+from boxcar_server.encodings import Activation
 from boxcar_server.ops import cuda
 from boxcar_server.ops.head import Head
 from boxcar_server.ops.keys import Keys, make_keys
 from boxcar_server.ops.table import Flag, frames_of, thresholds_of
-from boxcar_server.spec.head import Activation
 
 _THREADS = 128
 

@@ -1,13 +1,11 @@
 """What a family must be told about a head."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
+from boxcar_server.encodings import Activation, BoxFormat
 from boxcar_server.spec.section import Section
-
-BoxFormat = Literal["xyxy", "yxyx", "cxcywh"]
-Activation = Literal["none", "sigmoid", "softmax"]
 
 
 class PriorMap(Section):
