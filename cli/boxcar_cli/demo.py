@@ -10,6 +10,7 @@ import typer
 
 from boxcar.results.detections import tally
 from boxcar_cli import detect
+from boxcar_cli.tools.outputs import OverwriteOption
 
 FOLDER = Path("out", "demo")
 PHOTO = "coffee.png"
@@ -23,6 +24,7 @@ def command(
         list[str] | None,
         typer.Argument(metavar="SOURCE", help=f"{detect.SOURCES_HELP} By default, a sample photo."),
     ] = None,
+    overwrite: OverwriteOption = False,
 ) -> None:
     """Serve DETR on Triton, find objects, and draw them into out/demo."""
     from boxcar_build.importers.detr import DEFAULT_MODEL  # a plain install is the client alone
@@ -31,9 +33,8 @@ def command(
     with tempfile.TemporaryDirectory() as scratch:
         spec, records = Path(scratch, "boxcar.yaml"), Path(scratch, "found.jsonl")
         spec.write_text(f"source: {DEFAULT_MODEL}\nlimits: {{max_batch: 1}}\n")  # the quickest to start
-        detect.command(
-            sources or [stock_photo(PHOTO)], model=str(spec), score=SCORE, json=records, save=FOLDER
-        )
+        sources = sources or [stock_photo(PHOTO)]
+        detect.command(sources, model=str(spec), score=SCORE, json=records, save=FOLDER, overwrite=overwrite)
         _print_first_frames(records)
     print(f"Annotated copies are in {typer.format_filename(FOLDER.absolute())}")
 

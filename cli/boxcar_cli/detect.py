@@ -1,4 +1,4 @@
-"""`boxcar detect`: pictures, videos and cameras in; JSON and annotated files out."""
+"""`boxcar detect`: pictures, videos and cameras in; records, counts and annotated files out."""
 
 import contextlib
 import sys
@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, get_args
 
 import typer
 
@@ -16,15 +16,31 @@ from boxcar import InvalidInputError, Result, Stream
 from boxcar.contract.wire import DEFAULT_NAME
 from boxcar.results.detections import tally
 from boxcar.sources.finding import Source, find_sources
+from boxcar.sources.pace import checked_fps
+from boxcar.transport.replica import Transport
 from boxcar_cli._dashboard import Dashboard, showing
 from boxcar_cli._target import ModelOption, NameOption, UrlOption, connect
-from boxcar_cli.tools.writers.annotated import annotated_files
-from boxcar_cli.tools.writers.paths import Outputs, input_files
-from boxcar_cli.tools.writers.records import Write, coco_results, image_ids_of, json_lines
+from boxcar_cli.tools.outputs import Outputs, OverwriteOption, input_files
+from boxcar_cli.tools.writers.files import Files
+from boxcar_cli.tools.writers.text import Write
 
 SLOW_BATCH_S = 600
 """A large model on a CPU may take minutes over the batches that are queued."""
 SOURCES_HELP = "Pictures, videos, folders, quoted globs, RTSP or HTTP URLs, webcam numbers, or a .txt list."
+TRANSPORTS = get_args(Transport)
+_FIND, _READ, _WRITE = "What to find", "Reading", "Outputs"
+
+
+def _option(text: str, metavar: str | None, panel: str, *names: str, **limits: Any) -> Any:
+    return typer.Option(*names, help=text, metavar=metavar, rich_help_panel=panel, **limits)
+
+
+def _file(text: str) -> Any:
+    return _option(text, "FILE", _WRITE, dir_okay=False)
+
+
+def _folder(text: str) -> Any:
+    return _option(text, "DIR", _WRITE, file_okay=False)
 
 
 def command(
@@ -32,50 +48,46 @@ def command(
     model: ModelOption = None,
     url: UrlOption = None,
     name: NameOption = DEFAULT_NAME,
-    score: Annotated[float | None, typer.Option(min=0, max=1, help="Keep scores above this.")] = None,
-    iou: Annotated[float | None, typer.Option(min=0, max=1, help="Suppress overlaps above this.")] = None,
-    max_detections: Annotated[int | None, typer.Option(min=1, help="The most objects in a frame.")] = None,
-    classes: Annotated[
-        list[str] | None, typer.Option(metavar="A,B", help="Labels or ids to keep. Repeatable.")
-    ] = None,
-    json: Annotated[
-        Path | None, typer.Option(metavar="FILE", dir_okay=False, help="A JSON line a frame; - is stdout.")
-    ] = None,
-    coco_json: Annotated[
-        Path | None, typer.Option(metavar="FILE", dir_okay=False, help="COCO results.")
-    ] = None,
-    save: Annotated[
-        Path | None, typer.Option(metavar="DIR", file_okay=False, help="Annotated pictures and videos.")
-    ] = None,
+    score: Annotated[float | None, _option("Keep scores above this.", "S", _FIND, min=0, max=1)] = None,
+    iou: Annotated[float | None, _option("Suppress overlaps above this.", "IOU", _FIND, min=0, max=1)] = None,
+    max_detections: Annotated[int | None, _option("The most objects in a frame.", "N", _FIND, min=1)] = None,
+    classes: Annotated[list[str] | None, _option("Labels or ids to keep. Repeatable.", "A,B", _FIND)] = None,
+    class_agnostic: Annotated[
+        bool, _option("Suppress overlaps between classes too.", None, _FIND, "--class-agnostic")
+    ] = False,
+    fps: Annotated[float | None, _option("Look at this many frames a second at most.", "N", _READ)] = None,
+    transport: Annotated[str, _option("How frames travel.", "|".join(TRANSPORTS), _READ)] = "auto",
+    json: Annotated[Path | None, _file("A JSON line a frame; - is stdout.")] = None,
+    csv: Annotated[Path | None, _file("A row an object, for spreadsheets.")] = None,
+    coco_json: Annotated[Path | None, _file("COCO results.")] = None,
+    yolo: Annotated[Path | None, _folder("YOLO label files, to train on.")] = None,
+    save: Annotated[Path | None, _folder("Annotated pictures and videos.")] = None,
+    overwrite: OverwriteOption = False,
 ) -> None:
     """Find objects in pictures, videos and live cameras."""
+    if transport not in TRANSPORTS:
+        raise InvalidInputError(f"--transport must be one of {', '.join(TRANSPORTS)}, got {transport!r}")
+    fps = checked_fps(fps)
     found = _usable(find_sources(sources))
-    outputs = Outputs(input_files(model, sources, found))
-    outputs.claim(json, coco_json)
-    if save:
-        save.mkdir(parents=True, exist_ok=True)
-    pictures = [source.name for source in found if source.kind == "picture"]
+    outputs = Outputs(input_files(model, sources, found), overwrite=overwrite)
+    files = Files(outputs, found, json=json, csv=csv, coco_json=coco_json, yolo=yolo, save=save)
     videos = [source.name for source in found if source.kind != "picture"]
 
     patience = {"timeout_s": SLOW_BATCH_S} if model else {}
-    with connect(model, url, name, **patience) as client, contextlib.ExitStack() as stack:
+    with connect(model, url, name, sample=sources, transport=transport, **patience) as client:
         stream = client.stream(
             found,
+            fps=fps,
             score=score,
             iou=iou,
             max_detections=max_detections,
             classes=list(filter(None, map(str.strip, ",".join(classes).split(",")))) if classes else None,
-            masks=bool(json or coco_json or save),
+            class_agnostic=class_agnostic or None,
+            masks=files.need_masks,
         )
-        stack.enter_context(stream)
-        writers = []
-        if json:
-            writers.append(json_lines(json))
-        if coco_json:
-            writers.append(coco_results(coco_json, client.info.labels, image_ids_of(pictures)))
-        if save:
-            writers.append(annotated_files(outputs.annotated(found, save), stream.stats))
-        _run(stream, writers or [contextlib.nullcontext(_print)], Dashboard(stream.stats, videos))
+        with stream:
+            writers = files.writers(client.info, stream.stats) or [contextlib.nullcontext(_print)]
+            _run(stream, writers, Dashboard(stream.stats, videos))
 
 
 def _usable(sources: list[Source]) -> list[Source]:

@@ -14,7 +14,7 @@ from boxcar_cli._target import ModelOption, NameOption, UrlOption, connect
 from boxcar_cli.detect import SLOW_BATCH_S
 from boxcar_cli.tools.evaluation.dataset import Dataset
 from boxcar_cli.tools.evaluation.scoring import IOU, MAX_DETECTIONS, SCORE, evaluate
-from boxcar_cli.tools.writers.paths import STDOUT, Outputs
+from boxcar_cli.tools.outputs import STDOUT, Outputs, OverwriteOption, input_files
 
 
 def command(
@@ -31,11 +31,12 @@ def command(
     json_file: Annotated[
         Path | None, typer.Option("--json", metavar="FILE", dir_okay=False, help="The figures; - is stdout.")
     ] = None,
+    overwrite: OverwriteOption = False,
 ) -> None:
     """Measure box and mask AP on a COCO data set, through Triton."""
     dataset = Dataset(coco, images)
-    if json_file:
-        Outputs([coco, Path(model or ""), *dataset.paths.values()]).claim(json_file)
+    outputs = Outputs([coco, *input_files(model, ()), *dataset.paths.values()], overwrite=overwrite)
+    outputs.claim(json_file)
     console = Console(stderr=True)
     with (
         connect(model, url, name, timeout_s=SLOW_BATCH_S) as client,
@@ -59,4 +60,4 @@ def command(
     if accuracy.mask_ap is not None:
         print(f"mask  AP {accuracy.mask_ap:.4f}   AP50 {accuracy.mask_ap50:.4f}")
     if json_file:
-        json_file.write_text(figures + "\n")
+        outputs.write(json_file, figures + "\n")

@@ -23,6 +23,7 @@ from boxcar_build.importers.detr import DEFAULT_MODEL
 from boxcar_build.serving.access import ADMIN_GROUPS
 from boxcar_cli import bench
 from boxcar_cli.tools.evaluation.scoring import Accuracy
+from boxcar_cli.tools.outputs import Outputs
 from boxcar_cli.tools.writers.records import coco_results, json_lines
 from boxcar_server.families import FAMILIES
 from boxcar_server.spec import Output, Spec
@@ -168,7 +169,7 @@ def test_result_files(toy_server, toy_model, tmp_path):
         (result,) = client.stream([numbered_frame(1)])
     posed = dataclasses.replace(result.detections, keypoints=np.ones((len(result.detections), 2, 3), "f4"))
     lines, coco = tmp_path / "found.jsonl", tmp_path / "coco.json"
-    for writer in (json_lines(lines), coco_results(coco, ["red"], {result.source: 1})):
+    for writer in (json_lines(Outputs(), lines), coco_results(Outputs(), coco, ["red"], {result.source: 1})):
         with writer as write:
             write(dataclasses.replace(result, detections=posed))
     figures = tmp_path / "bench.json"

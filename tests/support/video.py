@@ -4,6 +4,7 @@ from concurrent.futures import Future
 
 import av
 import numpy as np
+from PIL import Image
 
 from boxcar import Detections
 from support.toy import toy_frame
@@ -20,6 +21,12 @@ def video_frame(number, class_id=0):
 def number_seen(detections):
     column, row = (detections.boxes_xyxy[0].reshape(2, 2).mean(axis=0) // 16).astype(int)
     return row * 8 + column
+
+
+def save_picture(path, pixels):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(pixels).save(path)
+    return path
 
 
 def write_video(target, frames, *, rotation=0, mirrored=False, pixel_aspect=None, muxer=None, options=None):

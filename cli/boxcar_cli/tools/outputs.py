@@ -119,7 +119,10 @@ class Outputs:
 
 
 class _StampedFile(io.RawIOBase):
-    """Each piece is stamped before it is written, so what a killed run leaves is still known as ours."""
+    """Each piece is stamped before it is written, so what a killed run leaves is still known as ours.
+
+    A piece that does not fit on the disk is taken back, so the file ends with a whole one.
+    """
 
     def __init__(self, file: io.FileIO, path: Path) -> None:
         self._file, self._path = file, path
@@ -129,21 +132,19 @@ class _StampedFile(io.RawIOBase):
         return True
 
     def write(self, data: Any) -> int:
-        rest = memoryview(data)
+        rest, before = memoryview(data), self._written
+        if before:
+            self._written = before.plus(rest)
+            stamp(self._path, before, self._written)
         try:
             while rest:
-                rest = rest[self._write_some(rest) :]
+                rest = rest[self._file.write(rest) :]
         except OSError as error:
+            if before:
+                self._written = before
+                self._file.seek(self._file.truncate(before.size))
             raise OSError(error.errno, error.strerror, str(self._path)) from None
         return len(data)
-
-    def _write_some(self, data: memoryview) -> int:
-        if self._written is None:
-            return self._file.write(data)
-        stamp(self._path, self._written, whole := self._written.plus(data))
-        count = self._file.write(data)
-        self._written = whole if count == len(data) else self._written.plus(data[:count])
-        return count
 
 
 def _identity(path: Path) -> tuple[int, int] | None:

@@ -19,7 +19,7 @@ class Checksum:
     """The running size and hash of a file's content."""
 
     def __init__(self) -> None:
-        self._size, self._hash = 0, hashlib.sha256()
+        self.size, self._hash = 0, hashlib.sha256()
 
     @classmethod
     def of(cls, path: Path) -> "Checksum":
@@ -31,12 +31,12 @@ class Checksum:
 
     def plus(self, data: bytes | memoryview) -> "Checksum":
         longer = Checksum()
-        longer._size, longer._hash = self._size + len(data), self._hash.copy()
+        longer.size, longer._hash = self.size + len(data), self._hash.copy()
         longer._hash.update(data)
         return longer
 
     def __str__(self) -> str:
-        return f"{self._size}:{self._hash.hexdigest()[:16]}"
+        return f"{self.size}:{self._hash.hexdigest()[:16]}"
 
 
 def stamp(path: Path, *contents: Checksum, draft: Path | None = None) -> None:

@@ -24,10 +24,14 @@ def frames_in(file: Path | bytes) -> Iterator[Picture]:
             yield upright_rgb(page)
 
 
-def is_paged(file: Path) -> bool:
-    if tiff := _paged(file):
-        tiff.close()
-    return tiff is not None
+def count_pages(file: Path) -> int:
+    """How many frames a picture file gives, from its headers. A damaged TIFF counts up to the damage."""
+    count = 0
+    if file.suffix.lower() in (".tif", ".tiff") and (tiff := _paged(file)):
+        with tiff, contextlib.suppress(Exception):  # Pillow's parsers raise errors of many kinds
+            for _ in pages(tiff):
+                count += 1
+    return count or 1
 
 
 def _paged(file: Path | bytes) -> Image.Image | None:

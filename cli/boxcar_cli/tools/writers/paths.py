@@ -1,71 +1,124 @@
-"""Where outputs go, so that none lands on an input or on another output."""
+"""The names of the files that `--save` and `--yolo` make. Each is checked before the work starts."""
 
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path, PurePath
 
 from boxcar.contract.errors import InvalidInputError
-from boxcar.sources.finding import MEDIA_SUFFIXES, Source, find_sources
+from boxcar.sources.finding import Source
+from boxcar.sources.pages import count_pages
+from boxcar_cli.tools.outputs import Outputs
 
-STDOUT = Path("-")
 KEPT_SUFFIXES = (".jpeg", ".jpg", ".png", ".webp")
 LONGEST_STEM_BYTES = 200
-_NOT_TEXT_SUFFIXES = MEDIA_SUFFIXES | {".onnx", ".yaml", ".yml"}
+NAMES_FILE = "names.yaml"
+
+_FRAME_LABELS = re.compile(r"(.*)_\d{6,}\.txt")
 
 
-def input_files(model: str | None, sources: Sequence[str] | None, found: Sequence[Source] = ()) -> list[Path]:
-    """Those given by name, and those that folders, globs and lists hold, which may be `found` already."""
-    found = found or (find_sources(sources) if sources else ())
-    named = [Path(name) for name in (model, *(sources or ())) if name]
-    return named + [source.target for source in found if isinstance(source.target, Path)]
+class AnnotatedPaths:
+    """Namesakes get their folder's name in front, and then a number behind."""
+
+    def __init__(self, outputs: Outputs, sources: Sequence[Source], folder: Path) -> None:
+        self._names = _FreeNames(outputs)
+        sources = [source for source in sources if source.kind != "broken"]
+        self._paths = {
+            (source.name, 0): self._names.take(folder / name)
+            for source, name in zip(sources, _distinct_names(sources), strict=True)
+        }
+        for source in filter(_is_picture_file, sources):
+            for page in range(1, count_pages(source.target)):
+                self.of(source.name, page)
+        outputs.check(self._paths.values())
+
+    def of(self, source: str, frame: int) -> Path:
+        """All the frames of a video share a file. Each later page of a TIFF has its own."""
+        first = self._paths[source, 0]
+        if first.suffix == ".mp4":
+            return first
+        if (source, frame) not in self._paths:
+            self._paths[source, frame] = self._names.take(first.with_stem(f"{first.stem}-page{frame + 1}"))
+        return self._paths[source, frame]
 
 
-class Outputs:
-    """Hands out each path once. Inputs are known by inode, so links and other spellings do not hide them."""
+class LabelPaths:
+    """A picture's labels have its very stem, as trainers need. A video's have the frame's number too."""
 
-    def __init__(self, inputs: Iterable[Path]) -> None:
-        self._inputs = {_identity(path) for path in inputs} - {None}
-        self._taken: set[str] = set()
+    def __init__(self, outputs: Outputs, sources: Sequence[Source], folder: Path) -> None:
+        self.names_file = folder / NAMES_FILE
+        pictures = list(filter(_is_picture_file, sources))
+        others = [source for source in sources if source.kind != "broken" and not _is_picture_file(source)]
+        self._videos = {source.name for source in others if source.kind != "picture"}
+        self._paths: dict[str, Path] = {}
+        for source, name in zip(pictures, _label_names(pictures), strict=True):
+            self._paths[source.name] = _taken(outputs, folder / name, f"the labels of {source.name}")
+        names = _FreeNames(outputs)
+        for source, name in zip(others, _distinct_names(others), strict=True):
+            self._paths[source.name] = names.take(folder / name.with_suffix(".txt"))
+        firsts = [path for name, path in self._paths.items() if name not in self._videos]
+        stems = {self._paths[name].stem for name in self._videos}
+        numbered = [path for path in folder.glob("*.txt") if _video_stem(path) in stems]
+        numbered += [self.of(each.name, n) for each in pictures for n in range(1, count_pages(each.target))]
+        if shared := [path for path in firsts if _video_stem(path) in stems]:
+            raise InvalidInputError(f"{shared[0]} would hold the labels of a picture and of a video's frame")
+        outputs.check([_taken(outputs, self.names_file, "the names of the classes"), *firsts, *numbered])
 
-    def claim(self, *texts: Path | None, picture: Path | None = None) -> None:
-        """For the paths that the user chose. A flag that is taken for a switch swallows the first source."""
-        for path in filter(None, texts):
-            if path.suffix.lower() in _NOT_TEXT_SUFFIXES:
-                raise InvalidInputError(
-                    f"{path} would be overwritten with results; give the flag a file of its own"
-                )
-        for path in filter(None, (*texts, picture)):
-            if not self._take(path):
-                raise InvalidInputError(f"{path} is also an input or another output; choose another name")
-            path.parent.mkdir(parents=True, exist_ok=True)
-
-    def annotated(self, sources: Sequence[Source], folder: Path) -> dict[str, Path]:
-        """By source name. Namesakes get their folder's name in front, and then a number behind."""
-        names = {source.name: _file_name(source) for source in sources}
-        uses = Counter(str(name).casefold() for name in names.values())
-        paths, numbers = {}, Counter[str]()
-        for source in sources:
-            name = names[source.name]
-            if uses[str(name).casefold()] > 1 and isinstance(source.target, Path):
-                name = PurePath(f"{source.target.absolute().parent.name[:40]}_{name}")
-            path = folder / name
-            while not self._take(path):
-                numbers[str(name)] += 1
-                path = folder / f"{name.stem}-{numbers[str(name)] + 1}{name.suffix}"
-            paths[source.name] = path
-        return paths
-
-    def _take(self, path: Path) -> bool:
-        key = str(path.resolve()).casefold()  # macOS and Windows ignore case
-        free = key not in self._taken and _identity(path) not in self._inputs
-        self._taken.add(key)
-        return free
+    def of(self, source: str, frame: int) -> Path:
+        path = self._paths[source]
+        return path.with_stem(f"{path.stem}_{frame:06}") if frame or source in self._videos else path
 
 
-def _identity(path: Path) -> tuple[int, int] | None:
-    return (path.stat().st_dev, path.stat().st_ino) if os.path.isfile(path) else None  # noqa: PTH113 - never raises
+class _FreeNames:
+    """Numbers a name until it is no input and no other output."""
+
+    def __init__(self, outputs: Outputs) -> None:
+        self._outputs, self._numbers = outputs, Counter[Path]()
+
+    def take(self, wanted: Path) -> Path:
+        path = wanted
+        while not self._outputs.take(path):
+            self._numbers[wanted] += 1
+            path = wanted.with_stem(f"{wanted.stem}-{self._numbers[wanted] + 1}")
+        return path
+
+
+def _taken(outputs: Outputs, path: Path, content: str) -> Path:
+    if not outputs.take(path):
+        raise InvalidInputError(
+            f"{path} should hold {content}, but is also an input or another output. Rename one of them"
+        )
+    return path
+
+
+def _video_stem(path: Path) -> str | None:
+    return match[1] if (match := _FRAME_LABELS.fullmatch(path.name)) else None
+
+
+def _is_picture_file(source: Source) -> bool:
+    return source.kind == "picture" and isinstance(source.target, Path)
+
+
+def _label_names(pictures: Sequence[Source]) -> list[PurePath]:
+    """Subfolders are kept below a folder named `images`, as trainers expect, and where stems repeat."""
+    paths = [PurePath(os.path.abspath(source.target)).with_suffix(".txt") for source in pictures]  # noqa: PTH100 - keeps links
+    if not paths:
+        return []
+    top = PurePath(os.path.commonpath([path.parent for path in paths]))
+    nested = top.name == "images" or len({path.name.casefold() for path in paths}) < len(paths)
+    return [path.relative_to(top if nested else path.parent) for path in paths]
+
+
+def _distinct_names(sources: Sequence[Source]) -> list[PurePath]:
+    names = [_file_name(source) for source in sources]
+    uses = Counter(str(name).casefold() for name in names)
+    return [
+        PurePath(f"{source.target.absolute().parent.name[:40]}_{name}")
+        if uses[str(name).casefold()] > 1 and isinstance(source.target, Path)
+        else name
+        for source, name in zip(sources, names, strict=True)
+    ]
 
 
 def _file_name(source: Source) -> PurePath:
@@ -73,7 +126,7 @@ def _file_name(source: Source) -> PurePath:
         name = PurePath(source.target.name)
     else:
         address = source.name.rpartition("://")[2].rpartition("@")[2]
-        name = PurePath(re.sub(r"[^\w-]+", "_", address).strip("_") + ".jpg")
+        name = PurePath((re.sub(r"[^\w-]+", "_", address).strip("_") or "source") + ".jpg")
     stem = name.stem.encode(errors="replace")[:LONGEST_STEM_BYTES].decode(errors="ignore")
     if source.kind != "picture":
         return PurePath(f"{stem}.mp4")

@@ -2,50 +2,54 @@
 
 import contextlib
 import json
-import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePath
-from typing import Any, TextIO
+from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
+from boxcar.results.records import detection_records, frame_record
 from boxcar.sources.stream import Result
 from boxcar_cli.tools.evaluation.categories import coco_category_ids
-from boxcar_cli.tools.writers.paths import STDOUT
+from boxcar_cli.tools.outputs import Outputs
+from boxcar_cli.tools.writers.text import Write, appending
 
-Write = Callable[[Result], None]
+compact = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 @contextlib.contextmanager
-def json_lines(path: Path) -> Iterator[Write]:
+def json_lines(outputs: Outputs, path: Path) -> Iterator[Write]:
     def write(result: Result) -> None:
-        file.write(json.dumps(_frame_record(result), separators=(",", ":")) + "\n")
-        file.flush()  # for whoever follows the file while a camera runs
+        record = frame_record(
+            result.detections, source=result.source, frame=result.frame, time_s=result.time_s
+        )
+        append(compact(record) + "\n")
 
-    with _open(path) as file:
+    with appending(outputs, path) as append:
         yield write
 
 
 @contextlib.contextmanager
-def coco_results(path: Path, labels: Sequence[str], image_ids: dict[str, int | str]) -> Iterator[Write]:
+def coco_results(
+    outputs: Outputs, path: Path, labels: Sequence[str], image_ids: dict[str, int | str]
+) -> Iterator[Write]:
     """One JSON array, written as results come. `image_ids` has the pictures; the rest are videos."""
     category_ids = coco_category_ids(labels)
     separator = "\n"
 
     def write(result: Result) -> None:
         nonlocal separator
-        image_id = image_ids.get(result.source, f"{result.source}:{result.frame}")
-        for found in _frame_record(result)["detections"]:
-            file.write(separator + json.dumps({"image_id": image_id, **_coco_record(found, category_ids)}))
+        is_picture = result.source in image_ids and not result.frame
+        image_id = image_ids[result.source] if is_picture else f"{result.source}:{result.frame}"
+        records = [_coco_record(image_id, row, category_ids) for row in detection_records(result.detections)]
+        if records:
+            append(separator + ",\n".join(map(json.dumps, records)))
             separator = ",\n"
 
-    with _open(path) as file:
-        file.write("[")
+    with appending(outputs, path) as append:
+        append("[")
         try:
             yield write
         finally:
-            file.write("\n]\n")
+            append("\n]\n")
 
 
 def image_ids_of(pictures: Sequence[str]) -> dict[str, int | str]:
@@ -56,36 +60,10 @@ def image_ids_of(pictures: Sequence[str]) -> dict[str, int | str]:
     return dict(zip(pictures, ids, strict=True))
 
 
-def _open(path: Path) -> contextlib.AbstractContextManager[TextIO]:
-    return contextlib.nullcontext(sys.stdout) if path == STDOUT else path.open("w", encoding="utf-8")
-
-
-def _frame_record(result: Result) -> dict[str, Any]:
-    detections = result.detections
-    columns: dict[str, list[Any]] = {
-        "box_xyxy": _rounded(detections.boxes_xyxy, 3),
-        "score": _rounded(detections.scores, 6),
-        "class_id": detections.class_ids.tolist(),
-        "label": detections.labels.tolist(),
-    }
-    if detections.box_masks is not None:
-        columns["mask"] = detections.rles()
-    if detections.keypoints is not None:
-        columns["keypoints"] = _rounded(detections.keypoints, 3)
-    height, width = detections.size_hw
-    rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-    return {
-        "source": result.source,
-        "frame": result.frame,
-        "width": width,
-        "height": height,
-        "detections": rows,
-    }
-
-
-def _coco_record(found: dict[str, Any], category_ids: dict[int, int]) -> dict[str, Any]:
+def _coco_record(image_id: int | str, found: dict[str, Any], category_ids: dict[int, int]) -> dict[str, Any]:
     left, top, right, bottom = found["box_xyxy"]
     record = {
+        "image_id": image_id,
         "category_id": category_ids.get(found["class_id"], found["class_id"]),
         "bbox": [left, top, round(right - left, 3), round(bottom - top, 3)],
         "score": found["score"],
@@ -95,7 +73,3 @@ def _coco_record(found: dict[str, Any], category_ids: dict[int, int]) -> dict[st
     if "keypoints" in found:
         record["keypoints"] = [value for point in found["keypoints"] for value in point]
     return record
-
-
-def _rounded(values: NDArray[np.float32], digits: int) -> list[Any]:
-    return list(values.astype(np.float64).round(digits).tolist())

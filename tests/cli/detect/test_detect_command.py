@@ -2,8 +2,6 @@ import json
 import os
 import pty
 import signal
-import subprocess
-import sys
 
 import av
 import numpy as np
@@ -13,51 +11,25 @@ from pycocotools import mask as coco
 
 from boxcar_build.importers.onnx.labels import COCO, COCO_BY_ID
 from boxcar_cli.tools.evaluation.categories import coco_category_ids
+from boxcar_cli.tools.outputs import Outputs
 from support.camera import camera
 from support.commands import run_boxcar
 from support.operating import wait_until
 from support.toy import toy_box, toy_frame
-from support.video import RATE, numbered_video, read_video, video_frame
-
-
-@pytest.fixture
-def start(toy_server, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def start(*arguments, stderr=subprocess.PIPE):
-        command = [sys.executable, "-m", "boxcar_cli", "detect", "--url", toy_server.grpc_url, *arguments]
-        return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=stderr, text=True)
-
-    return start
-
-
-@pytest.fixture
-def detect(start):
-    def detect(*arguments, status=0):
-        with start(*arguments) as process:
-            out, err = process.communicate()
-        assert process.returncode == status, err
-        assert "Traceback" not in err
-        return out, err
-
-    return detect
-
-
-def save(path, pixels):
-    path.parent.mkdir(exist_ok=True)
-    Image.fromarray(pixels).save(path)
-    return path
+from support.video import RATE, numbered_video, read_video, save_picture, video_frame
 
 
 def test_json_lines_and_coco_results(detect, tmp_path):
-    save(tmp_path / "in/007.PNG", toy_frame((1, 2, 1, 1.0), (5, 5, 0, 1.0), (3, 6, 2, 0.4))[:48].copy())
-    save(tmp_path / "in/8.png", toy_frame())
+    save_picture(
+        tmp_path / "in/007.PNG", toy_frame((1, 2, 1, 1.0), (5, 5, 0, 1.0), (3, 6, 2, 0.4))[:48].copy()
+    )
+    save_picture(tmp_path / "in/8.png", toy_frame())
     out, _ = detect(
         "in", "--json", "-", "--coco-json", "new/coco.json", "--classes", "green, 2", "--score", ".5"
     )
     first, second = map(json.loads, out.splitlines())
     (found,) = first.pop("detections")
-    assert first == {"source": "in/007.PNG", "frame": 0, "width": 64, "height": 48}
+    assert first == {"source": "in/007.PNG", "frame": 0, "time_s": 0, "width": 64, "height": 48}
     assert second["detections"] == []
     mask = found.pop("mask")
     score = pytest.approx(1, abs=1e-3)
@@ -85,14 +57,14 @@ def test_cocos_classes_get_cocos_ids(labels, first, last):
 
 
 def test_a_model_file_needs_no_name_but_takes_one(toy_model, tmp_path):
-    picture = save(tmp_path / "a.png", toy_frame((1, 2, 1, 1.0)))
+    picture = save_picture(tmp_path / "a.png", toy_frame((1, 2, 1, 1.0)))
     done = run_boxcar("detect", picture, "--model", toy_model, "--name", "mine")
     assert "1 green" in done.stdout, done.stderr
 
 
 def test_bad_files_are_reported_and_namesakes_are_all_saved(detect, tmp_path):
     for number, folder in enumerate(("front", "back")):
-        save(tmp_path / folder / "still.png", video_frame(number))
+        save_picture(tmp_path / folder / "still.png", video_frame(number))
         numbered_video(tmp_path / folder / "door.mp4", 10 + number)
     (tmp_path / "back/empty.jpg").touch()
     _, err = detect("front", "gone.mp4", "back", "--save", "out", status=1)
@@ -104,7 +76,7 @@ def test_bad_files_are_reported_and_namesakes_are_all_saved(detect, tmp_path):
 
 
 def test_a_run_that_reads_no_frame_spares_earlier_results(detect, tmp_path):
-    save(tmp_path / "good.png", toy_frame((1, 2, 1, 1.0)))
+    save_picture(tmp_path / "good.png", toy_frame((1, 2, 1, 1.0)))
     (tmp_path / "empty.jpg").touch()
     files = [tmp_path / "found.jsonl", tmp_path / "coco.json"]
     flags = ["--json", files[0], "--coco-json", files[1]]
@@ -116,19 +88,19 @@ def test_a_run_that_reads_no_frame_spares_earlier_results(detect, tmp_path):
 
 
 def test_a_flag_taken_for_a_switch_costs_no_photo(detect, tmp_path):
-    first, second = (save(tmp_path / name, video_frame(9)) for name in ("a.JPG", "b.JPG"))
+    first, second = (save_picture(tmp_path / name, video_frame(9)) for name in ("a.JPG", "b.JPG"))
     assert "a.JPG would be overwritten" in detect("--json", "a.JPG", "b.JPG", status=1)[1]
     assert first.read_bytes() == second.read_bytes()
 
 
 def test_repeated_classes_add_up(detect, tmp_path):
-    save(tmp_path / "a.png", toy_frame((1, 2, 1, 1.0), (5, 5, 0, 1.0), (3, 6, 2, 1.0)))
+    save_picture(tmp_path / "a.png", toy_frame((1, 2, 1, 1.0), (5, 5, 0, 1.0), (3, 6, 2, 1.0)))
     out, _ = detect("a.png", "--classes", "red", "--classes", "green")
     assert "1 red" in out and "1 green" in out and "blue" not in out
 
 
 def test_outputs_never_overwrite_inputs(detect, tmp_path):
-    inputs = [save(tmp_path / "a.png", video_frame(9)), numbered_video(tmp_path / "b.mp4", 3)]
+    inputs = [save_picture(tmp_path / "a.png", video_frame(9)), numbered_video(tmp_path / "b.mp4", 3)]
     (listing := tmp_path / "list.txt").write_text("a.png\nb.mp4\n")
     (tmp_path / "link").symlink_to(tmp_path)
     before = [path.read_bytes() for path in (*inputs, listing)]
@@ -171,7 +143,7 @@ def test_a_terminal_shows_a_row_for_each_camera(start, monkeypatch):
 def test_saved_video_is_what_browsers_play(tmp_path):
     from boxcar_cli.tools.writers.video_file import VideoFile
 
-    video = VideoFile(path := tmp_path / "odd.mp4", (51, 75), RATE)
+    video = VideoFile(Outputs(), path := tmp_path / "odd.mp4", (51, 75), RATE)
     for time_s, size in [(0, (51, 75)), (0.04, (51, 75)), (1, (30, 30))]:
         video.add(np.full((*size, 3), (200, 30, 90), np.uint8), time_s)
     video.close()
@@ -179,5 +151,7 @@ def test_saved_video_is_what_browsers_play(tmp_path):
         codec = container.streams.video[0].codec_context
         assert (codec.name, codec.pix_fmt, codec.height, codec.width) == ("h264", "yuv420p", 52, 76)
         assert [frame.time for frame in container.decode(video=0)] == pytest.approx([0, 0.04, 1])
+        assert container.streams.video[0].frames == 3
     assert path.read_bytes().index(b"moov") < path.read_bytes().index(b"mdat")
+    assert list(tmp_path.iterdir()) == [path]
     assert np.abs(np.subtract(read_video(path), (200, 30, 90))).max() <= 4
