@@ -74,6 +74,16 @@ def test_labels_of_boxes_and_keypoints(tmp_path):
     assert labels_of(tmp_path, keypoints=points) == "2 0.35 0.35 0.5 0.5 0.2 0.3 2 0 0 0 0 0 0\n"
 
 
+def test_labels_of_rotated_boxes_are_their_corners(tmp_path):
+    _, *corners = labels_of(tmp_path, boxes_cxcywha=np.float32([[70, 50, 60, 20, np.pi / 2]])).split()
+    assert sorted(np.float64(corners).reshape(4, 2).tolist()) == [
+        [0.3, 0.2],
+        [0.3, 0.8],
+        [0.4, 0.2],
+        [0.4, 0.8],
+    ]
+
+
 def test_a_mask_in_pieces_is_one_outline_and_an_empty_one_is_its_box(tmp_path):
     mask = np.zeros((1, 20, 20), np.uint8)
     assert labels_of(tmp_path, box_masks=mask) == "2 0.1 0.1 0.6 0.1 0.6 0.6 0.1 0.6\n"

@@ -46,7 +46,7 @@ class Files:
         if self._json:
             writers.append(json_lines(outputs, self._json))
         if self._csv:
-            writers.append(csv_rows(outputs, self._csv))
+            writers.append(csv_rows(outputs, self._csv, rotated=info.rotated))
         if self._coco_json:
             writers.append(coco_results(outputs, self._coco_json, info.labels, image_ids_of(self._pictures)))
         if self._labels:

@@ -38,6 +38,8 @@ def _shapes(found: Detections) -> Sequence[NDArray[Any]]:
             for pieces, box in zip(found.polygons(), corners, strict=True)
         )
         return [outline.ravel() for outline in outlines]
+    if found.boxes_cxcywha is not None:
+        return list((found.corners() / size).clip(0, 1).reshape(-1, 8))
     boxes = np.hstack([corners.mean(axis=1), corners[:, 1] - corners[:, 0]])
     if found.keypoints is None:
         return list(boxes)
