@@ -19,7 +19,7 @@ x-server: &server
     - sh
     - -c
     - >-
-      boxcar build "$$BOXCAR_MODEL" --out=/tmp/models "$$@" &&
+      boxcar build "$$BOXCAR_MODEL" --out=/tmp/models --prefer-ensemble "$$@" &&
       exec boxcar serve /tmp/models --host=0.0.0.0 --http-port=8000 --grpc-port=8001 --metrics-port=8002
       --drain-seconds=30
     - boxcar

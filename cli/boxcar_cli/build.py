@@ -42,6 +42,10 @@ def command(
     topology: Annotated[
         str | None, _option("One Triton model, the default, or three.", "fused", "ensemble")
     ] = None,
+    prefer_ensemble: Annotated[
+        bool,
+        typer.Option("--prefer-ensemble", help="The ensemble, unless the model or this machine needs fused."),
+    ] = False,
     device: Annotated[str | None, _option("gpu never falls back.", "auto", "cpu", "gpu")] = None,
     backend: Annotated[
         str | None, _option("What runs the network: auto, tensorrt_plan, python or onnxruntime.")
@@ -85,7 +89,7 @@ def command(
         backend=backend,
         outputs=outputs or None,
     )
-    spec = build(model, out, overwrite=overwrite, **keys)
+    spec = build(model, out, overwrite=overwrite, prefer_ensemble=prefer_ensemble, **keys)
     canvas = f"{spec.input.height} high and {spec.input.width} wide"
     typer.echo(f"built {spec.name}, {canvas}; its spec is {out / spec.name / 'boxcar.yaml'}")
 

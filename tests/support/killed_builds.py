@@ -1,23 +1,41 @@
-"""Builds that die by SIGKILL. Run as: killed_builds.py MODEL REPOSITORY SPEC_KEYS_AS_JSON
+"""Builds that die by SIGKILL. Run as: killed_builds.py
 
-For each number N on stdin, it forks a build that is killed just before its Nth change to any file
-system, and prints that build's exit code. Forking spares each build the imports.
+For each line of JSON on stdin, [N, model, repository, spec keys], it forks a build that is killed just before
+its Nth change to the repository, and prints that build's exit code. Forking spares each build the imports.
 """
 
+import contextlib
 import json
 import os
 import signal
+import subprocess
 import sys
 
+from boxcar import InvalidInputError
 from boxcar_build import build
 
-CHANGES = {"os.rename", "os.link", "os.mkdir", "os.rmdir", "ctypes.dlsym"}
+CHANGES = {"os.rename", "os.link", "os.mkdir", "os.rmdir", "os.remove"}
+REFUSED = 3
 
 
-def die_before_change(left):
+@contextlib.contextmanager
+def killer():
+    """Yields a function like `build`, which takes N first and returns the exit code."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, __file__], **pipes) as builds:
+
+        def killed_build(moment, model, repository, **keys):
+            print(json.dumps([moment, str(model), str(repository), keys]), file=builds.stdin, flush=True)
+            return int(builds.stdout.readline())
+
+        yield killed_build
+
+
+def die_before_change(left, repository):
     def count(event, arguments):
         nonlocal left
-        if event in CHANGES or (event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)):
+        writes = event in CHANGES or (event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR))
+        if writes and str(arguments[0]).startswith(repository):
             left -= 1
             if left == 0:
                 os.kill(os.getpid(), signal.SIGKILL)
@@ -26,10 +44,13 @@ def die_before_change(left):
 
 
 if __name__ == "__main__":
-    model, repository, spec_keys = sys.argv[1:]
     for line in sys.stdin:
         if (child := os.fork()) == 0:
-            die_before_change(int(line))
-            build(model, repository, **json.loads(spec_keys))
+            moment, model, repository, keys = json.loads(line)
+            die_before_change(moment, repository)
+            try:
+                build(model, repository, **keys)
+            except InvalidInputError:
+                os._exit(REFUSED)
             os._exit(0)
         print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)

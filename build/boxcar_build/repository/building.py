@@ -1,8 +1,9 @@
 """`boxcar build`: a model in, a detector in a Triton model repository out."""
 
+import dataclasses
 import logging
 import os
-from functools import partial
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,12 +12,16 @@ from boxcar_build.engines.backends import check_device, choose_backend
 from boxcar_build.engines.plans import with_plans
 from boxcar_build.engines.quantizing import quantized
 from boxcar_build.importers.cached import Graphs
+from boxcar_build.repository.commits import settled
 from boxcar_build.repository.deepstream import check_deepstream
-from boxcar_build.repository.folders import folder_names, write_detector
+from boxcar_build.repository.folders import detector_files, network_folder, owner_of
 from boxcar_build.repository.graphs import graphs_of
-from boxcar_build.repository.publishing import check_folders, publish
-from boxcar_build.repository.request import read_request
-from boxcar_server.spec import Spec
+from boxcar_build.repository.publishing import Destination, check_is_repository
+from boxcar_build.repository.request import Request, read_request, with_former_edits
+from boxcar_build.repository.spec_text import text_for_user
+from boxcar_build.repository.topology import with_topology
+from boxcar_build.repository.unsure import settle_unsure
+from boxcar_server.spec import SPEC_FILE, Spec
 from boxcar_server.spec.input import Input
 
 if TYPE_CHECKING:
@@ -30,6 +35,7 @@ def build(
     out: str | os.PathLike[str],
     *,
     overwrite: bool = False,
+    prefer_ensemble: bool = False,
     **spec_keys: Any,
 ) -> Spec:
     """Add a detector to the model repository `out`, or replace the one that has its name.
@@ -37,26 +43,56 @@ def build(
     `model` is an ONNX file, a `boxcar.yaml`, `hf://owner/repo/file.onnx`, `torchvision:NAME` or a
     torchvision module. `spec_keys` are the keys of `boxcar.yaml`, and win over those of a file. What
     was read, assumed and chosen goes to the `boxcar_build` logger. Returns the spec that was stored.
+
+    `overwrite` and `prefer_ensemble` are the flags of `boxcar build` with those names.
     """
-    request, repository = read_request(model, spec_keys), Path(out).expanduser()
+    request, destination = _start(model, Path(out).expanduser(), spec_keys, overwrite)
     check_device(request.asked)
     _check_units(request.asked.input)
-    check_folders(repository, request.asked.name, [request.asked.name])
+    destination.check()
+    request = settle_unsure(request)
     graphs = graphs_of(request)
     _log_notes(graphs)
-    graphs = quantized(graphs)
-    spec = graphs.spec
-    if spec.backend == "tensorrt_plan" and "topology" not in request.asked.model_fields_set and not spec.rcnn:
-        spec = spec.model_copy(update={"topology": "ensemble"})
-    spec = choose_backend(spec)
+    spec = choose_backend(with_topology(graphs.spec, request, prefer_ensemble=prefer_ensemble))
     _warn_of_serving(spec)
     if "deepstream" in spec.outputs:
         check_deepstream(spec)
-    check_folders(repository, spec.name, folder_names(spec))  # before the engines, which take long
-    spec, files = with_plans(spec, graphs.serialized)
-    files |= {f"{network}.onnx": graph for network, graph in graphs.serialized.items()}
-    publish(repository, spec.name, partial(write_detector, spec=spec, network_files=files, former=repository))
+    destination.check(_files(spec, request, destination, _by_file(graphs)))  # The rest takes long.
+    graphs = quantized(dataclasses.replace(graphs, spec=spec))
+    spec, plans = with_plans(graphs.spec, graphs.serialized)
+    destination.publish(_files(spec, request, destination, _by_file(graphs) | plans))
     return spec
+
+
+def _start(
+    model: Any, repository: Path, keys: Mapping[str, Any], overwrite: bool
+) -> tuple[Request, Destination]:
+    """Read what is asked, and the edits to the spec that the build will replace."""
+    check_is_repository(repository)
+    with settled(repository):
+        request, former = read_request(model, keys), b""
+        file = repository / request.asked.name / SPEC_FILE
+        if file.is_file() and owner_of(file.parent) == request.asked.name:
+            others = tuple(each for each in request.files if each.resolve() != file.resolve())
+            if others != request.files:  # The build starts from this spec, and writes its settings back.
+                request, former = dataclasses.replace(request, files=others), file.read_bytes()
+            elif not overwrite:
+                request, former = with_former_edits(request, file), file.read_bytes()
+    return request, Destination(repository, request.asked.name, request.inputs(), former, overwrite)
+
+
+def _by_file(graphs: Graphs) -> dict[str, bytes]:
+    return {f"{network}.onnx": graph for network, graph in graphs.serialized.items()}
+
+
+def _files(
+    spec: Spec, request: Request, destination: Destination, networks: Mapping[str, bytes]
+) -> dict[str, bytes]:
+    """All of the detector's files, by their paths in the repository."""
+    home = Path(os.path.abspath(destination.repository / spec.name))  # noqa: PTH100 (keeps links)
+    text = text_for_user(spec, request.origins, home, destination.former_spec)
+    files = {str(network_folder(Path(), spec) / name): content for name, content in networks.items()}
+    return detector_files(spec) | files | {f"{spec.name}/{SPEC_FILE}": text.encode()}
 
 
 def _check_units(pixels: Input) -> None:

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 from boxcar_build.engines.plans import fresh_plans
+from boxcar_build.repository.commits import settled
 from boxcar_build.repository.configs import configs_of
 from boxcar_build.repository.folders import (
     VERSION,
@@ -21,16 +22,17 @@ from boxcar_server.spec.file import write_spec
 
 def derive(repository: Path, scratch: Path, *, by_reference: bool = False, generation: str = "") -> Path:
     """The folder to serve: each detector written afresh from its spec, and links to all other models."""
-    specs = detectors_in(repository)
-    if not specs:
-        return repository
-    derived = scratch / "repository"
-    derived.mkdir(parents=True)
-    for folder in model_folders(repository):
-        if owner_of(folder) not in [spec.name for spec in specs]:
-            (derived / folder.name).symlink_to(folder.absolute())
-    for spec in specs:
-        derive_detector(repository, spec, derived, by_reference=by_reference, generation=generation)
+    with settled(repository):
+        specs = detectors_in(repository)
+        if not specs:
+            return repository
+        derived = scratch / "repository"
+        derived.mkdir(parents=True)
+        for folder in model_folders(repository):
+            if owner_of(folder) not in [spec.name for spec in specs]:
+                (derived / folder.name).symlink_to(folder.absolute())
+        for spec in specs:
+            derive_detector(repository, spec, derived, by_reference=by_reference, generation=generation)
     return derived
 
 

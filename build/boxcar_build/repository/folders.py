@@ -1,6 +1,5 @@
 """The folders that a detector has in a model repository."""
 
-import contextlib
 import os
 import re
 import shlex
@@ -11,33 +10,34 @@ from google.protobuf import text_format
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from boxcar import InvalidInputError
+from boxcar_build.repository import commits
 from boxcar_build.repository.configs import configs_of
 from boxcar_build.repository.deepstream import deepstream_files
 from boxcar_build.repository.public_models import drop_in
 from boxcar_build.repository.step_configs import step_name
 from boxcar_server.layout import steps_of
 from boxcar_server.spec import SPEC_FILE, Spec
-from boxcar_server.spec.file import PATH_KEYS, read_spec, spec_text, write_spec
+from boxcar_server.spec.file import PATH_KEYS, read_spec, spec_text
 
-CONFIG_FILE = "config.pbtxt"
+CONFIG_FILE = commits.CONFIG_FILE
 VERSION = "1"
 
-_BLOCK_BYTES = 1 << 16
 _HEADER = "# Written by `boxcar build` for the detector {name}. Edit its boxcar.yaml, not this file.\n"
 _OWNER = re.compile(rb"# Written by `boxcar build` for the detector (\S+)\. ")
 _MODEL_PY = "from boxcar_server.model import TritonPythonModel  # noqa: F401\n"
 
 
-def folder_names(spec: Spec) -> list[str]:
-    return [config.name for config in configs_of(spec)]
+def config_text(spec: Spec, config: ModelConfig) -> str:
+    return _HEADER.format(name=spec.name) + text_format.MessageToString(
+        config, use_short_repeated_primitives=True
+    )
 
 
 def model_files(spec: Spec, configs: Iterable[ModelConfig]) -> dict[str, bytes]:
     """By its path in a repository, each file that Triton needs for these models, except graphs and plans."""
     files = {}
     for config in configs:
-        text = text_format.MessageToString(config, use_short_repeated_primitives=True)
-        files[f"{config.name}/{CONFIG_FILE}"] = _HEADER.format(name=spec.name) + text
+        files[f"{config.name}/{CONFIG_FILE}"] = config_text(spec, config)
         if config.backend == "python":
             files[f"{config.name}/{VERSION}/model.py"] = _MODEL_PY
             files[f"{config.name}/{VERSION}/{SPEC_FILE}"] = spec_text(spec)
@@ -53,15 +53,16 @@ def write_files(repository: Path, files: Mapping[str, bytes]) -> None:
         (repository / path).write_bytes(content)
 
 
-def write_detector(repository: Path, spec: Spec, network_files: Mapping[str, bytes], former: Path) -> None:
-    """Write all of a detector's folders, none of which may exist yet, to replace those in `former`."""
-    write_files(repository, model_files(spec, configs_of(spec)))
-    for name, content in network_files.items():
-        _link_or_write(network_folder(repository, spec) / name, content, network_folder(former, spec) / name)
+def detector_files(spec: Spec) -> dict[str, bytes]:
+    """By its path in a repository, each file that a build makes of the spec alone."""
+    configs = configs_of(spec)
+    for config in configs:  # Triton would serve the highest version folder, which may be a user's copy.
+        config.version_policy.specific.versions.append(int(VERSION))
+    files = model_files(spec, configs)
     if "deepstream" in spec.outputs:
-        for name, text in deepstream_files(spec).items():
-            (repository / drop_in(spec, "deepstream").name / name).write_text(text, encoding="utf-8")
-    write_spec(_relative_to(former.absolute() / spec.name, spec), repository / spec.name / SPEC_FILE)
+        folder = drop_in(spec, "deepstream").name
+        files |= {f"{folder}/{name}": text.encode() for name, text in deepstream_files(spec).items()}
+    return files
 
 
 def network_folder(repository: Path, spec: Spec, generation: str = "") -> Path:
@@ -92,18 +93,35 @@ def model_folders(repository: Path) -> list[Path]:
     return sorted(path for path in repository.glob("[!.]*") if path.is_dir() and path.name != "lost+found")
 
 
-def detectors_in(repository: Path) -> list[Spec]:
+def folders_of(repository: Path, name: str) -> list[Path]:
+    """Those that a build wrote for the detector. A copy that someone made of one is theirs."""
+    folders = (folder for folder in sorted(repository.glob(f"{name}*")) if owner_of(folder) == name)
+    return [each for each in folders if f'name: "{each.name}"'.encode() in _config_lines(each)]
+
+
+def detector_folders(repository: Path) -> list[Path]:
+    """The folder of each detector, which holds its spec."""
     folders = (file.parent for file in sorted(repository.glob(f"*/{SPEC_FILE}")))
-    return [spec for folder in folders if (spec := built_spec(folder))]
+    return [folder for folder in folders if owner_of(folder) == folder.name]
+
+
+def detectors_in(repository: Path) -> list[Spec]:
+    with commits.settled(repository):
+        return [spec for folder in detector_folders(repository) if (spec := built_spec(folder))]
 
 
 def built_spec(folder: Path) -> Spec | None:
     """What a detector's folder was built with. Its own spec may have been edited since; a step's has not."""
     if owner_of(folder) != folder.name:
         return None
-    copies = sorted(folder.parent.glob(f"*/{VERSION}/{SPEC_FILE}"))
-    copy = next((file for file in copies if owner_of(file.parents[1]) == folder.name), folder / SPEC_FILE)
-    return read_spec(copy)
+    return read_spec(spec_copy(folder.parent, folder.name) or folder / SPEC_FILE)
+
+
+def spec_copy(repository: Path, name: str) -> Path | None:
+    """The spec that the detector's steps run from."""
+    return next(
+        filter(Path.is_file, (each / VERSION / SPEC_FILE for each in folders_of(repository, name))), None
+    )
 
 
 def build_command(source: str | os.PathLike[str], repository: str | os.PathLike[str]) -> str:
@@ -115,25 +133,5 @@ def edited_keys(written: Spec, built: Spec) -> list[str]:
     return [key for key, value in written if value != getattr(built, key) and key not in PATH_KEYS]
 
 
-def _relative_to(folder: Path, spec: Spec) -> Spec:
-    """Files that lie beside the spec move with the repository."""
-    paths = {key: Path(name) for key in PATH_KEYS if isinstance(name := getattr(spec, key), str)}
-    inside = {
-        key: f"./{path.relative_to(folder)}" for key, path in paths.items() if path.is_relative_to(folder)
-    }
-    return spec.model_copy(update=inside)
-
-
-def _link_or_write(path: Path, content: bytes, former: Path) -> None:
-    """Writing a large graph to disk again would take most of an unchanged build's time."""
-    with contextlib.suppress(OSError):
-        if _holds(former, content):
-            os.link(former.resolve(), path)
-    if not path.exists():
-        path.write_bytes(content)
-
-
-def _holds(path: Path, content: bytes) -> bool:
-    with path.open("rb") as file:
-        starts = range(0, len(content) + 1, _BLOCK_BYTES)
-        return all(file.read(_BLOCK_BYTES) == content[start : start + _BLOCK_BYTES] for start in starts)
+def _config_lines(folder: Path) -> list[bytes]:
+    return (folder / CONFIG_FILE).read_bytes().splitlines()

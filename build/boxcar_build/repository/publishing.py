@@ -1,144 +1,124 @@
-"""Replacing a detector's folders so that, whenever a build stops, the repository is the old or the new."""
+"""Putting a detector into a repository. Only what its last build wrote, and nobody changed, gives way."""
 
-import contextlib
-import ctypes
 import logging
 import os
-import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock
-
-from boxcar import BoxcarError, InvalidInputError
-from boxcar_build.repository.folders import CONFIG_FILE, owner_of, versions_of
+from boxcar import InvalidInputError
+from boxcar_build import cache
+from boxcar_build.repository.checksums import CHECKSUMS_FILE, checksums_text, written_files
+from boxcar_build.repository.commits import CONFIG_FILE, commit, digest_of, settled, writing
+from boxcar_build.repository.folders import folders_of, model_folders, owner_of, versions_of
+from boxcar_server.spec import SPEC_FILE
 
 log = logging.getLogger(__name__)
 
-LOCK_FILE = ".boxcar.lock"
-_DRAFT = ".boxcar-draft"
-_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+
+@dataclass(frozen=True)
+class Destination:
+    repository: Path
+    name: str
+    inputs: Collection[Path] = ()
+    """Files and folders that the build reads. Not even `overwrite` replaces them."""
+    former_spec: bytes = b""
+    """The detector's `boxcar.yaml` as the build read it, and so kept its edits."""
+    overwrite: bool = False
+
+    def check(self, paths: Collection[str] | None = None) -> None:
+        """Stop the build if anything is in the way of these files; with None, of those of any build."""
+        with settled(self.repository):
+            self._clear_way(paths)
+
+    def publish(self, files: Mapping[str, bytes]) -> None:
+        ordered = dict(sorted(files.items(), key=lambda file: file[0].endswith(f"/{CONFIG_FILE}")))
+        ordered[f"{self.name}/{CHECKSUMS_FILE}"] = checksums_text(files).encode()
+        with writing(self.repository):
+            commit(self.repository, ordered, deleted=self._clear_way(ordered))
+        for folder in model_folders(self.repository):
+            if not versions_of(folder):
+                log.warning("Triton takes every folder of a repository for a model, and fails on %s", folder)
+                break
+
+    def _clear_way(self, paths: Collection[str] | None) -> list[str]:
+        """The files that must be deleted to leave only `paths`. Raises if any may not give way."""
+        wanted = set(paths or (f"{self.name}/{file}" for file in (CONFIG_FILE, SPEC_FILE, CHECKSUMS_FILE)))
+        written = {
+            path: digest
+            for path, digest in written_files(self.repository, self.name).items()
+            if owner_of(self.repository / _top(path)) in (self.name, None)
+        }
+        ours = {*map(_top, written), *(folder.name for folder in folders_of(self.repository, self.name))}
+        foreign = self._foreign_models(set(map(_top, wanted)), ours)
+        dropped = ours - set(map(_top, wanted)) if paths else ()
+        # A folder without its config would stop Triton, so it must go with all that is in it.
+        leftovers = {path for folder in dropped for path in self._files_in(folder)}
+        touched = sorted(wanted | set(written) | leftovers)
+        for path in touched:
+            self._check_writable(self.repository / path)
+        in_the_way = foreign + [path for path in touched if not self._gives_way(path, written.get(path))]
+        if in_the_way and not self.overwrite:
+            others = f" (and {len(in_the_way) - 1} more)" * (len(in_the_way) > 1)
+            raise InvalidInputError(
+                f"{self.repository / in_the_way[0]}{others} is in the way: Boxcar did not write it, or it "
+                "has changed since. Move it, choose another --name or --out, or pass --overwrite to lose it"
+            )
+        return [path for path in touched if path not in wanted and os.path.lexists(self.repository / path)]
+
+    def _foreign_models(self, folders: Collection[str], ours: Collection[str]) -> list[str]:
+        """Those of these folders that hold someone else's model. Another detector's never gives way."""
+        foreign = []
+        for folder in (self.repository / name for name in sorted(folders) if name not in ours):
+            owner = owner_of(folder)
+            if owner and folder in folders_of(self.repository, owner):
+                raise InvalidInputError(
+                    f"the detector {self.name} needs {folder}, which belongs to the detector {owner}: "
+                    "choose another --name or --out"
+                )
+            if any(file.is_file() for version in versions_of(folder) for file in version.iterdir()):
+                foreign.append(folder.name)
+        return foreign
+
+    def _gives_way(self, path: str, written: str | None) -> bool:
+        file = self.repository / path
+        if not os.path.lexists(file) or "__pycache__" in file.parts[-2:]:
+            return True
+        accepted = [written, cache.digest(b"")]
+        if path == f"{self.name}/{SPEC_FILE}":
+            accepted.append(cache.digest(self.former_spec))
+        return file.is_file() and digest_of(file) in accepted
+
+    def _check_writable(self, file: Path) -> None:
+        """Raises for the obstacles that --overwrite would not remove."""
+        real = file.parent.resolve() / file.name
+        home = self.repository.resolve() / self.name
+        for each in self.inputs:
+            # A folder of samples that holds the whole detector is not read for the detector's files.
+            holds_it = real.is_relative_to(each.resolve()) and not home.is_relative_to(each.resolve())
+            if file.exists() and (holds_it or real == each.parent.resolve() / each.name):
+                raise InvalidInputError(
+                    f"{file} is an input of this build, which would replace or delete it: move it out first"
+                )
+        nearest = next(each for each in (file, *file.absolute().parents) if os.path.lexists(each))
+        if nearest.is_dir() == (nearest == file) and not file.is_symlink():
+            kind = "a folder" if nearest.is_dir() else "not a folder"
+            raise InvalidInputError(f"{file} cannot be written: {nearest} is {kind}")
+        if not os.access(folder := file.parent if nearest == file else nearest, os.W_OK):
+            raise InvalidInputError(f"{file} cannot be written: {folder} is read-only")
+
+    def _files_in(self, name: str) -> Iterator[str]:
+        for folder, folders, files in os.walk(self.repository / name):
+            links = [each for each in folders if Path(folder, each).is_symlink()]
+            yield from (str(Path(folder, each).relative_to(self.repository)) for each in files + links)
 
 
-def check_folders(repository: Path, name: str, folders: list[str]) -> None:
-    """Refuse to take over a folder that another detector has, or that no build made."""
+def check_is_repository(repository: Path) -> None:
     if repository.exists() and not repository.is_dir():
         raise InvalidInputError(f"{repository} is a file: --out takes the folder of a model repository")
     if (repository / CONFIG_FILE).exists():
         raise InvalidInputError(f"{repository} is one model of a repository: --out takes the folder above")
-    for folder in (repository / folder for folder in folders):
-        owner = owner_of(folder)
-        if os.path.lexists(folder) and owner != name:
-            holder = f"belongs to the detector {owner}" if owner else "was not made by boxcar build"
-            raise InvalidInputError(
-                f"the detector {name} needs {folder}, which {holder}: choose another --name or --out"
-            )
 
 
-def publish(repository: Path, name: str, write: Callable[[Path], None]) -> None:
-    """Have `write` fill an empty folder, and put what it made in place of the detector's folders."""
-    repository = repository.resolve()
-    try:
-        repository.mkdir(parents=True, exist_ok=True)
-        with FileLock(repository / LOCK_FILE), _draft_folder(repository) as draft:
-            write(draft / "new")
-            check_folders(repository, name, [folder.name for folder in (draft / "new").iterdir()])
-            _keep_added_files(repository / name, draft / "new" / name)
-            _flush(draft / "new")
-            _commit(repository, name, draft)
-    except OSError as error:
-        raise BoxcarError(
-            f"cannot write to {repository}: {error.strerror or error}. What it held is unchanged."
-        ) from error
-
-
-@contextlib.contextmanager
-def _draft_folder(repository: Path) -> Iterator[Path]:
-    """On the repository's mount, but not directly in it: Triton takes every folder there for a model."""
-    beside = repository.parent / f".{repository.name}{_DRAFT}"
-    ours = [folder for folder in sorted(repository.iterdir()) if owner_of(folder)]
-    places = [beside, *(folder / _DRAFT for folder in [*ours, repository])]
-
-    def clear() -> None:
-        for place in places:
-            shutil.rmtree(place, ignore_errors=True)
-
-    clear()  # what a killed build left
-    try:
-        draft = beside if _can_link(repository / LOCK_FILE, beside) else places[1]
-        (draft / "old").mkdir(parents=True)
-        yield draft
-    finally:
-        clear()
-
-
-def _can_link(file: Path, new_folder: Path) -> bool:
-    try:
-        new_folder.mkdir()
-        os.link(file, new_folder / file.name)
-    except OSError:
-        return False
-    return True
-
-
-def _keep_added_files(old: Path, new: Path) -> None:
-    """A spec's paths start at its folder, so that is where people put the model file and its labels."""
-    for path in old.glob("*"):
-        if path.name == _DRAFT or (new / path.name).exists():
-            continue
-        if path.is_dir() and not path.is_symlink():
-            shutil.copytree(path, new / path.name, symlinks=True)
-        else:
-            shutil.copy2(path, new / path.name, follow_symlinks=False)
-
-
-def _flush(folder: Path) -> None:
-    for file in filter(Path.is_file, folder.rglob("*")):
-        with file.open("rb") as handle:
-            os.fsync(handle.fileno())
-
-
-def _commit(repository: Path, name: str, draft: Path) -> None:
-    """A detector is several folders, and only one rename is atomic. So a linked copy stands in for the
-    repository while its folders are changed, and one exchange brings it back with all of them."""
-    folders = (path for path in sorted(repository.iterdir()) if path.is_dir() and path != draft)
-    strays = [folder.name for folder in folders if not versions_of(folder)]
-    if strays:  # it may be a home or a project, and too large to link
-        log.warning("Triton takes every folder of %s for a model, and fails on %s", repository, strays[0])
-    if draft.is_relative_to(repository):
-        _swap_folders(repository, name, draft.rename(repository / _DRAFT))
-    elif not strays and _stand_in_for(repository, aside := draft / "aside"):
-        try:
-            _swap_folders(aside, name, draft)
-        finally:
-            _exchange(repository, aside)
-    else:
-        _swap_folders(repository, name, draft)
-
-
-def _stand_in_for(repository: Path, aside: Path) -> bool:
-    try:
-        shutil.copytree(repository, aside, symlinks=True, copy_function=os.link)
-        _exchange(repository, aside)
-    except (OSError, AttributeError) as error:  # NFS, for one; or a C library without renameat2
-        log.debug("replacing folders one by one: %s", error)
-        return False
-    return True
-
-
-def _exchange(first: Path, second: Path) -> None:
-    libc = ctypes.CDLL(None, use_errno=True)
-    if libc.renameat2(_AT_FDCWD, bytes(first), _AT_FDCWD, bytes(second), _RENAME_EXCHANGE):
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-
-
-def _swap_folders(repository: Path, name: str, draft: Path) -> None:
-    moves = [
-        (folder, draft / "old" / folder.name) for folder in repository.iterdir() if owner_of(folder) == name
-    ]
-    moves += [(folder, repository / folder.name) for folder in (draft / "new").iterdir()]
-    with contextlib.ExitStack() as undo:
-        for source, target in moves:
-            shutil.move(source, target)
-            undo.callback(shutil.move, target, source)
-        undo.pop_all()
+def _top(path: str) -> str:
+    return path.partition("/")[0]

@@ -1,27 +1,57 @@
-"""What a build was asked for: the model, and a spec file's keys under the caller's."""
+"""What a build was asked for: the model, the keys of a spec file, and the caller's keys over those."""
 
 import glob
 import itertools
+import logging
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from boxcar import InvalidInputError
+from boxcar_build.repository.edits import read_edited, values_of
 from boxcar_build.repository.folders import built_spec, network_folder
-from boxcar_server.spec import Spec
-from boxcar_server.spec.file import layered, parse_spec, read_spec
+from boxcar_server.spec import STANDING, Spec
+from boxcar_server.spec.file import SpecFile, parse_spec
 from boxcar_server.spec.input import PREPROCESSING
+from boxcar_server.spec.record import SETTINGS, Origin, nested
+
+log = logging.getLogger(__name__)
+
+_PREPROCESSING = {f"input.{key}" for key in PREPROCESSING}
+_FOR_ONE_MODEL = ("family", "input", "head", "labels", "weights", "normalized_outputs")
+_GIVEN: Origin = "given"
 
 
 @dataclass(frozen=True)
 class Request:
     asked: Spec
+    """From a built spec, it also holds what the last build inferred."""
+    origins: Mapping[str, Origin] = field(default_factory=dict)
+    """Of each key that is set in `asked`, by its dotted name."""
     module: Any = None
     """A torchvision module, in place of `asked.source`."""
     stored: Path | None = None
     """For a spec that a build wrote, the folder of its graphs, if they still fit what is asked."""
+    earlier: Spec | None = None
+    """What the last build made of this source, if its pre-processing still stands."""
+    files: tuple[Path, ...] = ()
+    """The spec and the list of labels that were read."""
+
+    def settings(self) -> Spec:
+        """What an import starts from. All else it infers again, so that it follows the model file."""
+        kept = {key for key, origin in self.origins.items() if origin != "inferred"} | set(STANDING)
+        if self.origins.get("topology") not in SETTINGS:
+            kept.discard("topology")
+        return parse_spec(nested({key: value for key, value in values_of(self.asked).items() if key in kept}))
+
+    def inputs(self) -> list[Path]:
+        """The files and folders that the build reads."""
+        names = filter(
+            None, (self.asked.source, self.asked.weights, self.asked.calibrate, *self.asked.sample)
+        )
+        return [*self.files, *(Path(match) for name in names for match in _matches(name))]
 
 
 def read_request(model: Any, spec_keys: Mapping[str, Any]) -> Request:
@@ -32,12 +62,43 @@ def read_request(model: Any, spec_keys: Mapping[str, Any]) -> Request:
     if samples := keys.pop("sample", None):
         names = [samples] if isinstance(samples, str | os.PathLike) else samples
         keys["sample"] = [_whole_path(os.fspath(name)) for name in names]
+    labels = keys.get("labels")
+    files = (Path(labels).expanduser(),) if isinstance(labels, str) else ()
     if not isinstance(model, str | os.PathLike):
-        return Request(parse_spec(keys), module=model)
+        return _request(values_of(parse_spec(keys)), {}, module=model, files=files)
     path = Path(model).expanduser()
     if path.suffix.lower() in (".yaml", ".yml"):
-        return _from_spec_file(path, keys)
-    return Request(parse_spec({**keys, "source": _anchored(os.fspath(model))}))
+        return _from_spec_file(path, values_of(parse_spec(keys)), files)
+    return _request(values_of(parse_spec({**keys, "source": _anchored(os.fspath(model))})), {}, files=files)
+
+
+def with_former_edits(request: Request, path: Path) -> Request:
+    """The request over the hand edits in `path`, the spec of the detector that the build replaces."""
+    try:
+        former = read_edited(path)
+    except InvalidInputError as error:
+        raise InvalidInputError(f"{error} Correct it, or pass --overwrite to replace it.") from error
+    values, before = values_of(request.asked), values_of(former.spec)
+    named = {key for key, origin in request.origins.items() if origin in SETTINGS}
+    if named & {"device", "backend"}:
+        named |= {"device", "backend"}
+    edits = {key: before[key] for key in before if former.origins.get(key) == "edited" and key not in named}
+    is_same = request.module is None and former.spec.source == request.asked.source
+    if not is_same and (misfits := [key for key in edits if key.partition(".")[0] in _FOR_ONE_MODEL]):
+        raise InvalidInputError(
+            f"{path} has your {', '.join(misfits)} for another model. To keep that, change its `source` and "
+            "build from it; to drop it, pass --overwrite."
+        )
+    if edits:
+        log.info("kept: your edits to %s: %s", path, ", ".join(edits))
+    earlier = request.earlier
+    was_inferred = all(
+        former.origins.get(key) == "inferred" or key in {*named, *edits} for key in _PREPROCESSING
+    )
+    if is_same and was_inferred and not request.asked.sample:
+        earlier = earlier or _earlier(former, values | edits)
+    origins = {**request.origins, **dict.fromkeys(edits, "edited")}
+    return replace(request, asked=parse_spec(nested(values | edits)), origins=origins, earlier=earlier)
 
 
 def sample_for(model: str, sources: Sequence[str]) -> tuple[str, ...]:
@@ -47,12 +108,13 @@ def sample_for(model: str, sources: Sequence[str]) -> tuple[str, ...]:
 
 def on_disk(names: Sequence[str]) -> tuple[str, ...]:
     """The names that are files, folders or globs with a match. Cameras, URLs and pipes are left out."""
+    return tuple(name for name in names if next(_matches(name), None))
 
-    def is_found(name: str) -> bool:
-        matches = itertools.chain([name], glob.iglob(name, recursive=True))  # noqa: PTH207
-        return any(os.path.isfile(match) or os.path.isdir(match) for match in matches)  # noqa: PTH112, PTH113
 
-    return tuple(name for name in names if is_found(os.path.expanduser(name)))  # noqa: PTH111
+def _matches(name: str) -> Iterator[str]:
+    name = os.path.expanduser(name)  # noqa: PTH111
+    matches = itertools.chain([name], glob.iglob(name, recursive=True))  # noqa: PTH207
+    return (match for match in matches if os.path.isfile(match) or os.path.isdir(match))  # noqa: PTH112, PTH113
 
 
 def _anchored(name: str) -> str:
@@ -65,18 +127,45 @@ def _whole_path(name: str) -> str:
     return os.path.abspath(Path(name).expanduser())  # noqa: PTH100 (keeps links)
 
 
-def _from_spec_file(path: Path, keys: Mapping[str, Any]) -> Request:
-    written = read_spec(path)
-    unsettled: dict[str, Any] = {}
-    if written.networks and ("device" in keys or "backend" in keys):
-        unsettled |= {"device": True, "backend": True}  # a build settled the two together
-    if written.networks and keys.get("family", written.family) != written.family:
-        unsettled |= {"head": True, "input": set(PREPROCESSING)}  # and assumed these for the old family
-    asked = parse_spec(layered(written.model_dump(exclude_unset=True, exclude=unsettled), keys))
-    stored = _stored_graphs(path.resolve().parent, asked)
-    if not asked.source and not stored:
+def _request(values: Mapping[str, Any], origins: Mapping[str, Origin], **rest: Any) -> Request:
+    """Keys with no origin are the caller's. `auto` leaves a choice to the build."""
+    chosen = {key: value for key, value in values.items() if key not in STANDING or value != "auto"}
+    return Request(parse_spec(nested(chosen)), {key: origins.get(key, _GIVEN) for key in chosen}, **rest)
+
+
+def _from_spec_file(path: Path, given: Mapping[str, Any], files: tuple[Path, ...]) -> Request:
+    file = read_edited(path)
+    outdated = _outdated(file, given)
+    values = {key: value for key, value in values_of(file.spec).items() if key not in outdated} | dict(given)
+    # A new source is recorded as given, so that the next edit of it shows.
+    origins = {key: origin for key, origin in file.origins.items() if key not in (*given, "source")}
+    is_same = file.origins.get("source") != "edited" and values.get("source", "") == file.spec.source
+    files = (*files, path, *filter(None, [file.labels_file]))
+    request = _request(values, origins, earlier=_earlier(file, values) if is_same else None, files=files)
+    stored = _stored_graphs(path.resolve().parent, request.asked)
+    if not request.asked.source and not stored:
         raise InvalidInputError(f"{path} names no model: add a line such as `source: model.onnx`")
-    return Request(asked, stored=stored)
+    return replace(request, stored=stored)
+
+
+def _outdated(file: SpecFile, given: Mapping[str, Any]) -> set[str]:
+    """The keys of a built spec that were chosen to go with a value that is now another."""
+    spec, outdated = file.spec, set()
+    chosen = {key for key, origin in file.origins.items() if origin not in SETTINGS}
+    if spec.networks and given.keys() & {"device", "backend"}:
+        outdated |= {"device", "backend"} | chosen & {"serving.instances"}
+    elif "auto" in (spec.device, spec.backend) or (spec.device == "cpu") != (spec.backend == "onnxruntime"):
+        outdated |= chosen & {"device", "backend"}
+    if given.get("family", spec.family) != spec.family:
+        outdated |= {key for key in chosen if key.startswith("head.") or key in _PREPROCESSING}
+    return outdated
+
+
+def _earlier(file: SpecFile, values: Mapping[str, Any]) -> Spec | None:
+    """Deleting a key of the pre-processing, or naming another family, has it worked out afresh."""
+    spec = file.spec
+    is_whole = bool(spec.networks) and file.origins.keys() >= _PREPROCESSING
+    return spec if is_whole and values.get("family", spec.family) == spec.family else None
 
 
 def _stored_graphs(folder: Path, asked: Spec) -> Path | None:

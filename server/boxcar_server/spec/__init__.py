@@ -1,7 +1,7 @@
 """The spec: everything about one detector, as `boxcar.yaml` holds it.
 
 Every key has a default, so one class describes both the few keys that a user types and the full
-spec that a build writes. `model_fields_set` tells which keys were given.
+spec that a build writes. `model_fields_set` tells which keys were set, and `record.py` who set them.
 """
 
 from typing import Annotated, Literal
@@ -17,6 +17,14 @@ from boxcar_server.spec.section import ONCE_EACH, Section
 from boxcar_server.spec.serving import Limits, Serving
 
 SPEC_FILE = "boxcar.yaml"
+FORMAT_VERSION = 2
+FROM_THE_MODEL = (
+    *("family", "input", "head", "labels", "mask_size", "defaults"),
+    *("limits.max_detections", "precision", "normalized_outputs"),
+)
+"""The keys and sections that a model file can decide."""
+STANDING = ("topology", "device", "backend", "serving.instances")
+"""The keys that a build chooses for a machine. A rebuild keeps them."""
 BACKBONE, BOX_HEAD, MASK_HEAD = "backbone", "box_head", "mask_head"
 Shape = tuple[PositiveInt, ...]
 Precision = Literal["fp32", "fp16", "int8", "fp8"]
@@ -41,7 +49,7 @@ class Network(Section):
 
 
 class Spec(Section):
-    format_version: Literal[1] = 1
+    format_version: Literal[2] = 2
     name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$")] = DEFAULT_NAME
     source: str = ""
     weights: str | None = None

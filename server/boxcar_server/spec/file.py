@@ -4,7 +4,7 @@ import difflib
 import typing
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 from pydantic import BaseModel, ValidationError
@@ -14,22 +14,33 @@ from boxcar.contract.errors import InvalidInputError
 from boxcar.contract.yaml_file import KeyPath, YamlFile
 from boxcar_server.spec import Spec
 from boxcar_server.spec.labels import labels_from, read_labels
+from boxcar_server.spec.migrations import upgraded
+from boxcar_server.spec.record import RECORD, Origin, dotted, origins_in
 
 PATH_KEYS = ("source", "weights", "calibrate", "sample")
+_GIVEN: Origin = "given"
+
+
+class SpecFile(NamedTuple):
+    spec: Spec
+    origins: dict[str, Origin]
+    """Of each key in the file, by its dotted name."""
+    labels_file: Path | None
 
 
 def read_spec(path: Path | str) -> Spec:
     """Only the keys in the file are in `model_fields_set`. Relative paths start at the file's folder."""
+    return read_spec_file(path).spec
+
+
+def read_spec_file(path: Path | str) -> SpecFile:
     file = YamlFile(Path(path))
     keys, folder = file.read(), file.path.absolute().parent
     if not isinstance(keys, dict):
         raise InvalidInputError(f"{path} is not a spec: it should hold keys, such as `source: model.onnx`.")
-    version, known = keys.pop("format_version", "1"), Spec().format_version
-    if version != str(known):
-        raise InvalidInputError(
-            f"{file.place(('format_version',))}: format_version is {version}, and this Boxcar reads "
-            f"only {known}. Upgrade boxcar-triton to use a spec from a newer release."
-        )
+    keys = upgraded(keys, f"{file.place(('format_version',))}: ")
+    record = keys.pop(RECORD, None)
+    origins = origins_in(keys, record) if isinstance(record, dict) else dict.fromkeys(dotted(keys), _GIVEN)
     for key in ("source", "weights"):
         if isinstance(keys.get(key), str):
             keys[key] = _resolve(keys[key], folder)
@@ -43,11 +54,13 @@ def read_spec(path: Path | str) -> Spec:
         ]
     if isinstance(keys.get("labels"), str):
         keys["labels"] = folder / Path(keys["labels"]).expanduser()
-    return parse_spec(keys, place=file.place)
+    labels_file = keys["labels"] if isinstance(keys.get("labels"), Path) else None
+    return SpecFile(parse_spec(keys, place=file.place), origins, labels_file)
 
 
 def parse_spec(keys: Mapping[str, Any], *, place: Callable[[KeyPath], str] | None = None) -> Spec:
     """Check a spec's keys, from a file or a caller. `labels` may be the path of a file of labels."""
+    keys = {key: value for key, value in upgraded(keys).items() if key != RECORD}
     labels = keys.get("labels")
     if isinstance(labels, str | Path):
         keys = {**keys, "labels": read_labels(Path(labels).expanduser())}

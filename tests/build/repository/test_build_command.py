@@ -2,7 +2,6 @@ import logging
 import shutil
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
 
 from boxcar import BoxcarError
@@ -15,7 +14,6 @@ from boxcar_server.spec import Spec
 from boxcar_server.spec.file import read_spec
 from support.commands import run_boxcar
 from support.repositories import contents, edit
-from support.toy import write_toy_model
 
 
 @pytest.fixture
@@ -140,31 +138,10 @@ def test_an_edited_spec_rebuilds_in_place_without_the_model_file(toy_model, tmp_
         build(file, out, input={"height": 128})
 
 
-def test_a_built_spec_follows_its_retrained_model(tmp_path):
-    source, out = write_toy_model(tmp_path / "toy.onnx"), tmp_path / "out"
-    build(source, out, device="cpu")
-    before = contents(out)
-    source.write_bytes(source.read_bytes().replace(np.float32(-4).tobytes(), np.float32(-5).tobytes()))
-    build(out / "detector" / "boxcar.yaml", out)
-    assert [path for path, file in contents(out).items() if file != before[path]] == [
-        "detector_fused/1/backbone.onnx"
-    ]
-
-
 def test_an_edit_counts_only_once_it_is_built(toy_model, tmp_path):
     spec = build(toy_model, tmp_path, device="cpu", topology="ensemble")
     edit(tmp_path / "detector" / "boxcar.yaml", "topology: ensemble", "topology: fused")
     assert detectors_in(tmp_path) == [spec]
-
-
-def test_labels_that_outlive_a_retrained_model_are_warned_of(tmp_path, caplog):
-    source, out = write_toy_model(tmp_path / "toy.onnx"), tmp_path / "out"
-    build(source, out, device="cpu")
-    build(out / "detector" / "boxcar.yaml", out)
-    assert "replace the file's own" not in caplog.text
-    write_toy_model(source, labels=("blue", "green", "red"))
-    build(out / "detector" / "boxcar.yaml", out)
-    assert "replace the file's own, 'blue', 'green', 'red'" in caplog.text
 
 
 def test_another_family_drops_what_was_assumed_for_the_old(toy_model, tmp_path):
@@ -179,3 +156,30 @@ def test_a_model_beside_its_spec_moves_with_the_repository(toy_model, tmp_path):
     build(shutil.copy(toy_model, tmp_path / "first" / "detector"), tmp_path / "first", device="cpu")
     moved = (tmp_path / "first").rename(tmp_path / "moved") / "detector"
     assert read_spec(moved / "boxcar.yaml").source == str(moved / toy_model.name)
+
+
+@pytest.fixture
+def no_cuda_ipc(monkeypatch, no_gpu):
+    return lambda: monkeypatch.setattr(hardware, "cuda_ipc_obstacle", lambda: "this is WSL2")
+
+
+@pytest.mark.parametrize(
+    ("keys", "usually", "without_ipc"),
+    [
+        ({"backend": "python"}, "fused", "fused"),
+        ({"backend": "tensorrt_plan"}, "ensemble", "fused"),
+        ({"backend": "python", "prefer_ensemble": True}, "ensemble", "fused"),
+        ({"device": "cpu", "prefer_ensemble": True}, "ensemble", "ensemble"),
+        ({"backend": "python", "prefer_ensemble": True, "topology": "fused"}, "fused", "fused"),
+        ({"backend": "python", "topology": "ensemble"}, "ensemble", "ensemble"),
+    ],
+)
+def test_only_a_build_that_insists_gets_an_ensemble_without_cuda_ipc(
+    toy_model, tmp_path, no_cuda_ipc, keys, usually, without_ipc
+):
+    stored = tmp_path / "first" / "detector" / "boxcar.yaml"
+    assert build(toy_model, tmp_path / "first", **keys).topology == usually
+    assert build(stored, tmp_path / "first").topology == usually
+    no_cuda_ipc()
+    assert build(toy_model, tmp_path / "second", **keys).topology == without_ipc
+    assert build(stored, tmp_path / "first").topology == without_ipc

@@ -1,4 +1,5 @@
 import queue
+import shutil
 
 import numpy as np
 import pytest
@@ -10,7 +11,11 @@ from boxcar import InvalidInputError
 from boxcar.contract.wire import info_from_json
 from boxcar_build import build
 from boxcar_build.engines import hardware
+from boxcar_build.repository.folders import detector_files
+from boxcar_build.repository.publishing import Destination
+from boxcar_build.repository.spec_text import text_for_user
 from boxcar_build.repository.step_configs import cuda_pool_bytes
+from boxcar_server.spec.file import read_spec_file
 from support import ROOT
 from support.repositories import config_of, contents
 from support.toy import toy_frame
@@ -29,11 +34,14 @@ def for_a_gpu(monkeypatch, tmp_path):
 
 def test_the_checked_in_repository_is_what_a_build_writes(data, for_a_gpu, tmp_path):
     """To update it, copy over it the folder that the failure names."""
-    source, out = data / "models" / "yolo26n-seg-raw.onnx", tmp_path / "out"
-    for_a_gpu(source)
-    (out / "detector_backbone" / "1" / "backbone.onnx").unlink()
-    for file in out.rglob("boxcar.yaml"):
-        file.write_text(file.read_text().replace(str(source), "yolo26n-seg.onnx"))
+    out, name = tmp_path / "out", "yolo26n-seg.onnx"
+    source = shutil.copy(data / "models" / "yolo26n-seg-raw.onnx", tmp_path / name)
+    spec = for_a_gpu(source).model_copy(update={"source": name})
+    text = text_for_user(spec, read_spec_file(out / "detector" / "boxcar.yaml").origins, out)
+    files = detector_files(spec) | {"detector/boxcar.yaml": text.encode()}  # all but the graph and this path
+    written = {path for path, content in contents(out).items() if content is not None}
+    assert written - set(files) == {"detector/boxcar.sha256", "detector_backbone/1/backbone.onnx"}
+    Destination(out := tmp_path / "model_repository", "detector").publish(files)
     assert contents(CHECKED_IN) == contents(out), f"it differs from {out}"
 
 

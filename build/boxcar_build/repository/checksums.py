@@ -1,0 +1,41 @@
+"""Which files a detector's last build wrote, and what it wrote in them."""
+
+import contextlib
+from collections.abc import Mapping
+from pathlib import Path
+
+from boxcar_build import cache
+from boxcar_build.repository.commits import digest_of, in_a_model, settled
+from boxcar_build.repository.folders import detector_folders
+from boxcar_build.repository.unlisted import recognised_files
+
+CHECKSUMS_FILE = "boxcar.sha256"
+
+
+def checksums_text(files: Mapping[str, bytes]) -> str:
+    """As `sha256sum --check` reads it at the top of the repository."""
+    return "".join(f"{cache.digest(files[path])}  {path}\n" for path in sorted(files))
+
+
+def written_files(repository: Path, name: str) -> dict[str, str]:
+    """The digest that each file had when it was written, by its path in the repository."""
+    listing = repository / name / CHECKSUMS_FILE
+    with contextlib.suppress(OSError, ValueError):
+        pairs = (line.split("  ", 1) for line in listing.read_text("utf-8").splitlines())
+        listed = {in_a_model(path): digest for digest, path in pairs}
+        if any(path.startswith(f"{name}/") for path in listed):  # A copied folder has its original's.
+            return listed | {f"{name}/{CHECKSUMS_FILE}": cache.file_digest(listing)}
+    return recognised_files(repository, name)
+
+
+def changed_files(repository: Path, name: str) -> list[str]:
+    """Those that are still there, but no longer as they were written."""
+    written = written_files(repository, name)
+    return [path for path, digest in written.items() if digest_of(repository / path) not in (digest, None)]
+
+
+def finished_builds(repository: Path) -> dict[str, str]:
+    """For each detector, a value that changes when a build changes its files. It is cheap to poll."""
+    with settled(repository):
+        folders = detector_folders(repository)
+        return {folder.name: digest_of(folder / CHECKSUMS_FILE) or "unlisted" for folder in folders}
