@@ -1,4 +1,4 @@
-format_version: 1
+format_version: 2
 name: detector
 source: yolo26n-seg.onnx
 family: yolov8
@@ -54,3 +54,19 @@ networks:
       rows: [116, 8400]
       prototypes: [32, 160, 160]
     batches: true
+
+# The build's record of where each value came from. A rebuild keeps what was given, and infers the
+# rest again. A value that you change above becomes your setting; there is no need to edit this.
+record:
+  given: {source: '75b5bc', backend: 'a63221'}
+  inferred: {name: 'effd77', family: '11c0e4', input.height: '14a6ae', input.width: '14a6ae',
+    input.resize: 'a6baed', input.min_size: '7aab2b', input.max_size: '6fc977',
+    input.channels: 'a73d73', input.mean: '717ef0', input.std: '31a19f', input.fill: 'd27dd1',
+    head.box_format: 'f383bb', head.normalized: '076de6', labels: '870d9b', mask_size: 'bbfe62',
+    defaults.score_threshold: 'e40e37', defaults.iou_threshold: 'b350ba',
+    defaults.class_agnostic: '076de6', defaults.multi_label: '076de6', limits.max_batch: 'ade1a1',
+    limits.max_detections: 'b9a9f1', limits.max_candidates: '268f2c', limits.max_pixels: '490cf7',
+    limits.max_bytes: 'fde226', precision: '18d953', sample: '4f53cd', topology: '06fed2',
+    device: '24ca68', outputs: '4f53cd', normalized_outputs: '076de6', serving.gpus: 'a37bbb',
+    serving.queue_delay_us: '98089e', serving.max_queue: 'bbfe62',
+    serving.queue_timeout_s: 'f20e45'}

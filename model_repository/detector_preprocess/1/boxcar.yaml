@@ -1,4 +1,4 @@
-format_version: 1
+format_version: 2
 name: detector
 source: yolo26n-seg.onnx
 family: yolov8
