@@ -37,7 +37,8 @@ def moved(boxes_cxcywha: Floats, scale_xy: ArrayLike, offset_xy: ArrayLike) -> N
     across = scale_x * scale_y / along
     turn = np.arctan2(axis_x * axis_y * (scale_y - scale_x), axis_x**2 * scale_x + axis_y**2 * scale_y)
     sizes = width * np.where(wide, along, across), height * np.where(wide, across, along)
-    return np.stack([x * scale_x + offset_x, y * scale_y + offset_y, *sizes, angle + turn], -1).astype("f4")
+    centre = x * scale_x + offset_x, y * scale_y + offset_y
+    return np.asarray(np.stack([*centre, *sizes, angle + turn], axis=-1), np.float32)
 
 
 def prob_iou(first_cxcywha: Floats, second_cxcywha: Floats) -> Floats:
@@ -55,7 +56,7 @@ def gaussians(boxes_cxcywha: Floats) -> NDArray[np.float32]:
     with np.errstate(over="ignore", invalid="ignore"):
         moments = width * width / 12, height * height / 12, width * height / 12
         direction = np.cos(angle.astype(np.float64)), np.sin(angle.astype(np.float64))
-    return np.stack([x, y, *moments, *direction], axis=-1).astype(np.float32)
+    return np.asarray(np.stack([x, y, *moments, *direction], axis=-1), np.float32)
 
 
 def squared_affinity(first: NDArray[np.float32], second: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -36,7 +36,7 @@ def settled(options: Options) -> Options:
         )
     if classes is not None:
         several = isinstance(classes, Iterable) and not isinstance(classes, str)
-        options["classes"] = tuple(classes) if several else (classes,)  # type: ignore[arg-type]
+        options["classes"] = tuple(classes) if several else (classes,)  # type: ignore[arg-type, typeddict-item]
     if isinstance(score := options.get("score"), Mapping):
         options["score"] = dict(score)
     if (roi := options.get("roi")) is not None:

@@ -38,7 +38,7 @@ def photos(data):
 def detect_in_process(model, frames, repository, **spec_keys):
     from boxcar_server.detector import Detector
 
-    spec = build(model, repository, device="cpu", limits={"max_batch": BATCH}, **spec_keys)
+    spec = build(model, repository, device="cpu", limits={"max_batch": 1, "engine_batch": BATCH}, **spec_keys)
     detector, info = Detector(spec, network_folder(repository, spec)), model_info(spec)
     batches = [frames[start : start + BATCH] for start in range(0, len(frames), BATCH)]
     return [
@@ -155,7 +155,18 @@ def test_mask_rcnn_through_triton(rcnn, photos, assert_parity, tmp_path):
     model = rcnn.small_rcnn(seed=1)
     build(model, tmp_path, device="cpu", limits={"max_batch": 2})
     with serve(tmp_path) as server, Client(server.grpc_url, shrink=False) as client:
-        assert_parity(model, photos[:12], client.detect_batch(photos[:12]))
+        assert_parity(model, photos[:12], found := client.detect_batch(photos[:12]))
+
+        Image.fromarray(np.pad(photos[0], [(30, 9), (70, 9), (0, 0)])).save(padded := tmp_path / "padded.png")
+        part = client.detect(padded, roi=(70, 30, 70 + photos[0].shape[1], 30 + photos[0].shape[0]))
+        np.testing.assert_allclose(part.boxes_xyxy - [70, 30, 70, 30], found[0].boxes_xyxy, atol=0.01)
+        assert (part.full_masks()[:, 30:-9, 70:-9] == found[0].full_masks()).mean() > 0.9999
+
+        best = int(found[0].class_ids[0])
+        others = found[0].scores[found[0].class_ids != best]
+        without = client.detect(photos[0], score={best: 1})
+        assert best not in without.class_ids
+        np.testing.assert_allclose(without.scores[: len(others)], others, atol=1e-5)
 
 
 def test_faster_rcnn_with_its_own_settings_on_an_oblong_canvas(rcnn, photos, assert_parity, tmp_path):
