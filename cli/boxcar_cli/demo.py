@@ -15,7 +15,7 @@ from boxcar_cli.tools.outputs import OverwriteOption
 FOLDER = Path("out", "demo")
 PHOTO = "coffee.png"
 """By Rachel Michetti (CC0)."""
-SCORE = 0.85
+SCORE = "0.85"
 """DETR scores plain objects near 1, and its wrong guesses can still pass 0.7."""
 
 

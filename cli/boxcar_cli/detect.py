@@ -17,6 +17,7 @@ from boxcar.contract.wire import DEFAULT_NAME
 from boxcar.results.detections import tally
 from boxcar.sources.finding import Source, find_sources
 from boxcar.sources.pace import checked_fps
+from boxcar.transport.option_text import parse_classes, parse_score
 from boxcar.transport.replica import Transport
 from boxcar_cli._dashboard import Dashboard, showing
 from boxcar_cli._target import ModelOption, NameOption, UrlOption, connect
@@ -27,6 +28,7 @@ from boxcar_cli.tools.writers.text import Write
 SLOW_BATCH_S = 600
 """A large model on a CPU may take minutes over the batches that are queued."""
 SOURCES_HELP = "Pictures, videos, folders, quoted globs, RTSP or HTTP URLs, webcam numbers, or a .txt list."
+SCORE_HELP = "Keep scores above this. A class may have its own: 0.25,person=0.6."
 TRANSPORTS = get_args(Transport)
 _FIND, _READ, _WRITE = "What to find", "Reading", "Outputs"
 
@@ -48,7 +50,7 @@ def command(
     model: ModelOption = None,
     url: UrlOption = None,
     name: NameOption = DEFAULT_NAME,
-    score: Annotated[float | None, _option("Keep scores above this.", "S", _FIND, min=0, max=1)] = None,
+    score: Annotated[str | None, _option(SCORE_HELP, "S", _FIND)] = None,
     iou: Annotated[float | None, _option("Suppress overlaps above this.", "IOU", _FIND, min=0, max=1)] = None,
     max_detections: Annotated[int | None, _option("The most objects in a frame.", "N", _FIND, min=1)] = None,
     classes: Annotated[list[str] | None, _option("Labels or ids to keep. Repeatable.", "A,B", _FIND)] = None,
@@ -67,7 +69,7 @@ def command(
     """Find objects in pictures, videos and live cameras."""
     if transport not in TRANSPORTS:
         raise InvalidInputError(f"--transport must be one of {', '.join(TRANSPORTS)}, got {transport!r}")
-    fps = checked_fps(fps)
+    fps, thresholds = checked_fps(fps), None if score is None else parse_score(score)
     found = _usable(find_sources(sources))
     outputs = Outputs(input_files(model, sources, found), overwrite=overwrite)
     files = Files(outputs, found, json=json, csv=csv, coco_json=coco_json, yolo=yolo, save=save)
@@ -78,10 +80,10 @@ def command(
         stream = client.stream(
             found,
             fps=fps,
-            score=score,
+            score=thresholds,
             iou=iou,
             max_detections=max_detections,
-            classes=list(filter(None, map(str.strip, ",".join(classes).split(",")))) if classes else None,
+            classes=parse_classes(classes, client.info.labels) if classes else None,
             class_agnostic=class_agnostic or None,
             masks=files.need_masks,
         )

@@ -1,6 +1,5 @@
 """`boxcar eval`"""
 
-import dataclasses
 import json
 from pathlib import Path
 from typing import Annotated
@@ -9,21 +8,31 @@ import typer
 from rich.console import Console
 from rich.progress import Progress
 
+from boxcar import InvalidInputError
 from boxcar.contract.wire import DEFAULT_NAME
+from boxcar.transport.option_text import parse_score
 from boxcar_cli._target import ModelOption, NameOption, UrlOption, connect
-from boxcar_cli.detect import SLOW_BATCH_S
+from boxcar_cli.detect import SCORE_HELP, SLOW_BATCH_S
 from boxcar_cli.tools.evaluation.dataset import Dataset
+from boxcar_cli.tools.evaluation.report import as_json, print_report
 from boxcar_cli.tools.evaluation.scoring import IOU, MAX_DETECTIONS, SCORE, evaluate
+from boxcar_cli.tools.evaluation.yolo_file import DEFAULT_SPLIT
 from boxcar_cli.tools.outputs import STDOUT, Outputs, OverwriteOption, input_files
+
+PLOT_SUFFIXES = (".png", ".svg", ".pdf")
+SAMPLE_PICTURES = 64
+"""How many of the data set's pictures a build of `--model` may try itself on."""
 
 
 def command(
-    coco: Annotated[Path, typer.Option(metavar="FILE", help="COCO instances annotations.")],
-    images: Annotated[Path, typer.Option(metavar="DIR", help="The folder of the images that it names.")],
+    data: Annotated[Path | None, typer.Option(metavar="FILE", help="A YOLO data set's data.yaml.")] = None,
+    split: Annotated[str, typer.Option(metavar="NAME", help="Its part to score.")] = DEFAULT_SPLIT,
+    coco: Annotated[Path | None, typer.Option(metavar="FILE", help="COCO instances annotations.")] = None,
+    images: Annotated[Path | None, typer.Option(metavar="DIR", help="The folder of their images.")] = None,
     model: ModelOption = None,
     url: UrlOption = None,
     name: NameOption = DEFAULT_NAME,
-    score: Annotated[float, typer.Option(min=0, max=1, help="Keep scores above this.")] = SCORE,
+    score: Annotated[str, typer.Option(metavar="S", help=SCORE_HELP)] = str(SCORE),
     iou: Annotated[float, typer.Option(min=0, max=1, help="Suppress overlaps above this.")] = IOU,
     max_detections: Annotated[
         int | None, typer.Option(min=1, help="The most in one image.", show_default=str(MAX_DETECTIONS))
@@ -31,33 +40,53 @@ def command(
     json_file: Annotated[
         Path | None, typer.Option("--json", metavar="FILE", dir_okay=False, help="The figures; - is stdout.")
     ] = None,
+    plot_file: Annotated[
+        Path | None,
+        typer.Option(
+            "--plot", metavar="FILE", dir_okay=False, help="Precision and recall, as PNG, SVG or PDF."
+        ),
+    ] = None,
     overwrite: OverwriteOption = False,
 ) -> None:
-    """Measure box and mask AP on a COCO data set, through Triton."""
-    dataset = Dataset(coco, images)
-    outputs = Outputs([coco, *input_files(model, ()), *dataset.paths.values()], overwrite=overwrite)
-    outputs.claim(json_file)
+    """Measure AP and find each class's best threshold on a COCO or YOLO data set, through Triton."""
+    thresholds = parse_score(score)
+    if plot_file:
+        from boxcar_cli.tools.evaluation.plot import plot  # a plain install has no Matplotlib
+
+        if plot_file.suffix.lower() not in PLOT_SUFFIXES:
+            raise InvalidInputError(f"--plot must end in one of {', '.join(PLOT_SUFFIXES)}, got {plot_file}")
+    dataset = _dataset(data, split, coco, images)
+    outputs = Outputs([*dataset.files, *input_files(model, ())], overwrite=overwrite)
+    outputs.claim(json_file, picture=plot_file)
+    pictures = list(map(str, dataset.paths.values()))
+    sample = pictures[:: max(1, len(pictures) // SAMPLE_PICTURES)]
     console = Console(stderr=True)
     with (
-        connect(model, url, name, timeout_s=SLOW_BATCH_S) as client,
+        connect(model, url, name, sample=sample, timeout_s=SLOW_BATCH_S) as client,
         Progress(console=console, transient=True, disable=not console.is_terminal) as progress,
     ):
-        task = progress.add_task("Detecting", total=len(dataset.paths))
+        task = progress.add_task("Detecting", total=len(pictures))
         accuracy = evaluate(
             client,
             dataset,
-            score=score,
+            score=thresholds,
             iou=iou,
             max_detections=max_detections,
             on_image=lambda: progress.advance(task),
         )
-    figures = json.dumps(dataclasses.asdict(accuracy), indent=2)
-    if json_file == STDOUT:
-        print(figures)
-        return
-    print(f"{accuracy.images} images, {accuracy.categories} of {len(dataset.names)} categories")
-    print(f"box   AP {accuracy.box_ap:.4f}   AP50 {accuracy.box_ap50:.4f}")
-    if accuracy.mask_ap is not None:
-        print(f"mask  AP {accuracy.mask_ap:.4f}   AP50 {accuracy.mask_ap50:.4f}")
+    if json_file != STDOUT:
+        print_report(accuracy, len(dataset.names))
     if json_file:
-        outputs.write(json_file, figures + "\n")
+        outputs.write(json_file, json.dumps(as_json(accuracy), indent=2) + "\n")
+    if plot_file:
+        outputs.write(plot_file, plot(accuracy, plot_file.suffix.lower()[1:]))
+
+
+def _dataset(data: Path | None, split: str, coco: Path | None, images: Path | None) -> Dataset:
+    if data and not (coco or images):
+        return Dataset(data, split=split)
+    if coco and images and not data and split == DEFAULT_SPLIT:
+        return Dataset(coco, images)
+    raise InvalidInputError(
+        "give either --data data.yaml, with any --split, or --coco FILE with --images DIR"
+    )

@@ -22,7 +22,7 @@ from boxcar.transport.replica import Transport
 from boxcar_build.importers.detr import DEFAULT_MODEL
 from boxcar_build.serving.access import ADMIN_GROUPS
 from boxcar_cli import bench
-from boxcar_cli.tools.evaluation.scoring import Accuracy
+from boxcar_cli.tools.evaluation.scoring import Accuracy, ClassAccuracy
 from boxcar_cli.tools.outputs import Outputs
 from boxcar_cli.tools.writers.records import coco_results, json_lines
 from boxcar_server.families import FAMILIES
@@ -178,4 +178,6 @@ def test_result_files(toy_server, toy_model, tmp_path):
     files = {"detect --json ": lines.read_text(), "detect --coco-json ": coco.read_text()}
     files["bench --json "] = figures.read_text()
     keys = [line for name, text in files.items() for line in json_keys(name, json.loads(text))]
+    of_a_class = (field.name for field in dataclasses.fields(ClassAccuracy) if field.compare)
+    keys += [f"eval --json .per_class[].{name}" for name in of_a_class]
     assert_pinned("results", keys + [f"eval --json .{field.name}" for field in dataclasses.fields(Accuracy)])

@@ -1,74 +1,76 @@
-"""A COCO annotation file, read as labelling tools write it."""
+"""A labelled data set of either format, indexed for pycocotools."""
 
 import contextlib
 import io
-import json
+import logging
+from collections import Counter
 from pathlib import Path
-from typing import Any
 
 from pycocotools.coco import COCO
 
 from boxcar.contract.errors import InvalidInputError
+from boxcar_cli.tools.evaluation.coco_file import read_coco
+from boxcar_cli.tools.evaluation.labelled import LabelledPicture, Record
+from boxcar_cli.tools.evaluation.yolo_file import DEFAULT_SPLIT, read_yolo
 
-Record = dict[str, Any]
+log = logging.getLogger("boxcar")
 
 
 class Dataset:
-    """An annotation file, and the folder that holds its images."""
+    """A COCO file with the folder of its images, or a YOLO data set's YAML file alone."""
 
-    def __init__(self, annotations: Path, folder: Path) -> None:
-        try:
-            self.truth = _index(json.loads(annotations.read_bytes()))
-            self.names = {category: str(entry["name"]) for category, entry in self.truth.cats.items()}
-            self.paths: dict[Any, Path] = {
-                image: folder / entry["file_name"].replace("\\", "/")
-                for image, entry in self.truth.imgs.items()
-            }
-        except KeyError as error:
-            raise InvalidInputError(f"{annotations} is not a COCO instances file: it lacks {error}") from None
-        except (ValueError, TypeError, AttributeError, RecursionError) as error:
-            raise InvalidInputError(f"{annotations} is not a COCO instances file: {error}") from error
-        if not (self.paths and self.names and self.truth.anns):
-            raise InvalidInputError(f"{annotations} must list images, categories and annotations")
-        if missing := [path for path in self.paths.values() if not path.is_file()]:
-            count = f"{len(missing)} of the images in {annotations}"
-            raise InvalidInputError(f"{count} are missing: {missing[0]}. Is {folder} their folder?")
-        self.has_masks = all(entry.get("segmentation") for entry in self.truth.anns.values())
+    def __init__(self, file: Path, folder: Path | None = None, *, split: str = DEFAULT_SPLIT) -> None:
+        labelled = read_coco(file, folder) if folder else read_yolo(file, split)
+        # Tied scores rank by image, so the order must not depend on the format.
+        pictures = dict(enumerate(sorted(labelled.pictures, key=lambda each: (each.path.name, each.path))))
+        self.names = labelled.names
+        self.paths = {image: picture.path for image, picture in pictures.items()}
+        self.files = [*labelled.files, *self.paths.values()]
+        objects = [{**each, "image_id": image} for image in pictures for each in _findable(pictures[image])]
+        if not objects:
+            raise InvalidInputError(f"{file} labels no object in any of its pictures")
+        if left_out := sum(len(picture.objects) for picture in pictures.values()) - len(objects):
+            log.warning("left out %d boxes that repeat another or cover none of their picture", left_out)
+        self.truth = _index(pictures, self.names, objects)
+        self.has_masks = all(each["segmentation"] for each in objects)
+        self.used = {each["category_id"] for each in objects if not each["iscrowd"]}
+        self.most_objects = max(Counter(each["image_id"] for each in objects).values())
+        """In one picture."""
 
-    def check_size(self, image: Any, size_hw: tuple[int, int]) -> None:
-        """Where the file gives an image no size, it gets this one."""
+    def check_size(self, image: int, size_hw: tuple[int, int]) -> None:
         entry, (height, width) = self.truth.imgs[image], size_hw
-        stated = entry.get("height") or height, entry.get("width") or width
-        if stated != size_hw:
+        if (entry["height"], entry["width"]) != size_hw:
             raise InvalidInputError(
                 f"{self.paths[image]} is {width}x{height} when upright, but was annotated as "
-                f"{stated[1]!r}x{stated[0]!r}; annotate the upright photo, or remove its EXIF orientation"
+                f"{entry['width']}x{entry['height']}; annotate the upright photo at this size, "
+                "or remove its EXIF orientation"
             )
-        entry.update(height=height, width=width)
 
 
-def _index(content: Any) -> COCO:
-    if not isinstance(content, dict):
-        raise ValueError("it must be an object with images, categories and annotations")
-    content.setdefault("info", {})
-    for entry in content["categories"]:
-        entry["id"] = int(entry["id"])
-    # pycocotools takes an annotation with the id 0 for a miss, and loses those that share an id.
-    for number, entry in enumerate(content["annotations"], start=1):
-        _tidy(entry, number)
+def _findable(picture: LabelledPicture) -> list[Record]:
+    """Detections end at the picture's edge, and none can match a stray click or a box's second copy."""
+    (height, width), objects = picture.size_hw, {}
+    for each in picture.objects:
+        x, y, across, down = each["bbox"]
+        left, top = max(x, 0), max(y, 0)
+        box = [left, top, min(x + across, width) - left, min(y + down, height) - top]
+        if min(box[2:]) > 0:
+            key = each["category_id"], each["iscrowd"], *box, str(each["segmentation"])
+            objects[key] = {**each, "bbox": box, "area": box[2] * box[3]}
+    return list(objects.values())
+
+
+def _index(pictures: dict[int, LabelledPicture], names: dict[int, str], objects: list[Record]) -> COCO:
+    truth = COCO()
+    truth.dataset = {
+        "info": {},
+        "images": [
+            {"id": n, "height": each.size_hw[0], "width": each.size_hw[1]} for n, each in pictures.items()
+        ],
+        "categories": [{"id": category, "name": name} for category, name in names.items()],
+        # pycocotools takes an annotation with the id 0 for a miss.
+        "annotations": [{**each, "id": number} for number, each in enumerate(objects, start=1)],
+    }
     with contextlib.redirect_stdout(io.StringIO()):
-        truth = COCO()
-        truth.dataset = content
         truth.createIndex()
     return truth
-
-
-def _tidy(entry: Record, number: int) -> None:
-    box = entry["bbox"]
-    if not (isinstance(box, list) and len(box) == 4 and all(isinstance(side, int | float) for side in box)):
-        raise ValueError(f"the bbox of annotation {number} must be four numbers, got {box!r:.60}")
-    entry.update(id=number, category_id=int(entry["category_id"]), iscrowd=int(entry.get("iscrowd") or 0))
-    entry["area"] = float(entry.get("area") or box[2] * box[3])
-    if isinstance(outlines := entry.get("segmentation"), list):
-        # pycocotools crashes on an outline of fewer than three points, which encloses nothing.
-        entry["segmentation"] = [outline if len(outline) >= 6 else [0] * 6 for outline in outlines]
