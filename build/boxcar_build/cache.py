@@ -6,7 +6,7 @@ import json
 import logging
 import os
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from filelock import FileLock
@@ -72,6 +72,21 @@ def store(key: str, content: bytes) -> None:
         _evict_least_used()
     except OSError as error:
         log.warning("cannot write to the cache (%s): set BOXCAR_CACHE to a folder with room", error)
+
+
+def load_files(key: str) -> dict[str, bytes]:
+    """All the files that were stored under this key, by name, or none."""
+    digests = json.loads(load(key) or "{}")
+    files = {name: content for name, each in digests.items() if (content := load(each)) is not None}
+    return files if len(files) == len(digests) else {}
+
+
+def store_files(key: str, files: Mapping[str, bytes]) -> None:
+    """Each is an entry named by its digest, so a file that several keys hold is kept once."""
+    digests = {name: digest(content) for name, content in files.items()}
+    for name, content in files.items():
+        store(digests[name], content)
+    store(key, json.dumps(digests).encode())
 
 
 def locked(key: str) -> contextlib.ExitStack:

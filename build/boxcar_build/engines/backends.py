@@ -60,7 +60,7 @@ def check_device(spec: Spec) -> None:
 
 
 def choose_backend(spec: Spec) -> Spec:
-    """The spec with `device` and `backend` settled and, where the GPU is at hand, its instances."""
+    """The spec with `device` and `backend` settled."""
     backend, reason = _backend_and_reason(spec)
     if backend == "onnxruntime":
         precision = "fp32" if spec.precision == "fp16" else spec.precision
@@ -69,18 +69,7 @@ def choose_backend(spec: Spec) -> Spec:
     log.info("device: gpu, in %s on the %s backend, because %s", spec.precision, backend, reason)
     if spec.precision == "fp32" and backend == "python" and hardware.gpus() and tensorrt_api.is_rtx():
         log.warning("TensorRT-RTX multiplies fp32 in TF32, so answers differ from the CPU's by about 1e-3")
-    serving = spec.serving.model_copy(update={"instances": spec.serving.instances or _affordable(spec)})
-    return spec.model_copy(update={"device": "gpu", "backend": backend, "serving": serving})
-
-
-def _affordable(spec: Spec) -> int | None:
-    """As many instances as still add speed (docs/performance.md), if this machine's GPU has room."""
-    if not hardware.gpus():
-        return None
-    useful = 6 if spec.topology == "fused" and not spec.rcnn else 3
-    cores = len(os.sched_getaffinity(0)) // len(spec.serving.gpus)
-    memory_gib = min(gpu.memory_gib for gpu in hardware.serving_gpus(spec))
-    return max(2, min(useful, memory_gib // 6, cores // 2))
+    return spec.model_copy(update={"device": "gpu", "backend": backend})
 
 
 def _backend_and_reason(spec: Spec) -> tuple[Backend, str]:

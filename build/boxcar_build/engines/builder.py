@@ -1,6 +1,5 @@
-"""Building TensorRT engines. Run as a module with FOLDER and NETWORK, it builds one for `plans`."""
+"""Building TensorRT engines."""
 
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,15 +10,13 @@ from boxcar import BoxcarError
 from boxcar_build import cache
 from boxcar_build.engines import hardware
 from boxcar_build.engines.precision import with_precision
-from boxcar_build.engines.quantizing.checking import check_engine
 from boxcar_server import tensorrt_api
 from boxcar_server.runtime.engine import compile_kernels, engine_batches
-from boxcar_server.spec import BACKBONE, EIGHT_BIT, SPEC_FILE, Precision, Spec
-from boxcar_server.spec.file import read_spec
+from boxcar_server.spec import Precision, Spec
 
 _NEEDS = {
-    "int8": ". TensorRT-RTX 1.4 has no INT8 convolution: use TensorRT 10 or 11, or build the float model",
-    "fp8": ". FP8 needs a GPU of compute capability 8.9 or more: on others, build the float model",
+    "int8": ". TensorRT-RTX 1.4 has no INT8 convolution; TensorRT 10 and 11 do",
+    "fp8": ". FP8 needs a GPU of compute capability 8.9 or more",
 }
 
 
@@ -30,11 +27,28 @@ def build_engine(
 
     A varying first axis gets a profile for each least and most in `batches`, tuned for the most.
     """
+    return _build(with_precision(graph, precision).SerializeToString(), precision, batches)
+
+
+def engine_files(spec: Spec, network: str, graph: onnx.ModelProto) -> dict[str, bytes]:
+    """By suffix, the plan of a graph that is in its precision already, and TensorRT-RTX's kernels for it."""
+    sizes, serialized = engine_batches(spec, network), graph.SerializeToString()
+    # Fixed-shape profiles run faster (docs/performance.md), but Triton's own backend needs one for all.
+    batches = [(size, size) for size in sizes] if spec.backend == "python" else [(1, sizes[-1])]
+    key = _shared_key([cache.digest(serialized), spec.precision, batches, cache.file_digest(Path(__file__))])
+    if not (files := cache.load_files(key)):
+        files = {".plan": _build(serialized, spec.precision, batches)}
+        if tensorrt_api.is_rtx():
+            files[".kernels"] = _compile_kernels(files[".plan"], spec, network, graph)
+        cache.store_files(key, files)
+    return files
+
+
+def _build(serialized: bytes, precision: Precision, batches: Sequence[tuple[int, int]]) -> bytes:
     trt = tensorrt_api.tensorrt()
     builder = trt.Builder(tensorrt_api.logger())
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
     parser = trt.OnnxParser(network, tensorrt_api.logger())
-    serialized = with_precision(graph, precision).SerializeToString()
     if not parser.parse(serialized):
         raise BoxcarError(f"TensorRT {trt.__version__} cannot read the graph: {parser.get_error(0)}")
     config = builder.create_builder_config()
@@ -48,8 +62,7 @@ def build_engine(
         plan = _build_with_timing_cache(builder, network, config)
     if plan is None:
         raise BoxcarError(
-            f"TensorRT {trt.__version__} could not build the graph in {precision}, for the reason above"
-            + _NEEDS.get(precision, "")
+            f"TensorRT {trt.__version__} could not build the graph in {precision}" + _NEEDS.get(precision, "")
         )
     return bytes(plan)
 
@@ -108,26 +121,3 @@ def _shared_key(kind: object) -> str:
         driver and driver.cuda,
         [gpu[:2] for gpu in hardware.gpus()[:1]],
     )
-
-
-def _build_in_folder(folder: Path, network: str) -> None:
-    spec = read_spec(folder / SPEC_FILE)
-    graph = onnx.load(folder / f"{network}.onnx")
-    sizes = engine_batches(spec, network)
-    # Fixed-shape profiles run faster (docs/performance.md), but Triton's own backend needs one for all.
-    batches = [(size, size) for size in sizes] if spec.backend == "python" else [(1, sizes[-1])]
-    only_backbone = spec.precision in EIGHT_BIT and network != BACKBONE
-    precision = "fp16" if only_backbone else spec.precision
-    plan = build_engine(graph, precision=precision, batches=batches)
-    (folder / f"{network}.plan").write_bytes(plan)
-    if tensorrt_api.is_rtx():
-        (folder / f"{network}.kernels").write_bytes(_compile_kernels(plan, spec, network, graph))
-    if precision in EIGHT_BIT:
-        check_engine(spec, folder)
-
-
-if __name__ == "__main__":
-    try:
-        _build_in_folder(Path(sys.argv[1]), sys.argv[2])
-    except (BoxcarError, OSError) as error:
-        sys.exit(str(error))

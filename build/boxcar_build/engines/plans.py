@@ -1,10 +1,7 @@
 """Plans are disposable: they come from the cache or are built again, when building and when serving."""
 
+import json
 import logging
-import os
-import subprocess
-import sys
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -12,12 +9,17 @@ from boxcar import BoxcarError
 from boxcar_build import cache
 from boxcar_build.engines import stamps
 from boxcar_build.engines.backends import gpu_obstacle, plan_mismatch
+from boxcar_build.engines.proof.photos import own_photos_key
+from boxcar_build.engines.worker import EngineError, proved_files
 from boxcar_build.progress import working
-from boxcar_server import tensorrt_api
-from boxcar_server.spec import EIGHT_BIT, SPEC_FILE, Spec
-from boxcar_server.spec.file import write_spec
+from boxcar_server.spec import EIGHT_BIT, Precision, Spec
 
 log = logging.getLogger(__name__)
+
+_REPLACED = "replaced.json"
+"""In a cache entry: each precision that took the place of another, and why."""
+_READING = {"family", "input", "head", "rcnn", "networks"}
+"""The keys of a spec that say what the networks see and what their outputs mean."""
 
 
 def plan_obstacle(spec: Spec) -> str | None:
@@ -28,77 +30,97 @@ def plan_obstacle(spec: Spec) -> str | None:
     return obstacle
 
 
-def plan_files(spec: Spec, network: str, graph: bytes) -> dict[str, bytes]:
-    """By name, the files that go beside the network's graph."""
-    stamp = stamps.wanted_stamp(spec, cache.digest(graph))
-    key = cache.key_of("plan", stamp.model_dump())
-    suffixes = (".plan", ".kernels") if tensorrt_api.is_rtx() else (".plan",)
-    with cache.locked(key):
-        files = {suffix: content for suffix in suffixes if (content := cache.load(key + suffix)) is not None}
-        if len(files) == len(suffixes):
-            log.info("engine: %s, from the cache", network)
-        else:
-            with working(f"engine: building {network} with {stamp.tensorrt} for {stamp.gpu}"):
-                files = _build_in_own_process(spec, network, graph, suffixes)
-            for suffix, content in files.items():
-                cache.store(key + suffix, content)
-    stamp = stamp.model_copy(update={"plan": cache.digest(files[".plan"])})
-    files[stamps.SUFFIX] = stamp.model_dump_json(indent=2).encode()
-    return {network + suffix: content for suffix, content in files.items()}
+def precision_is_named(spec: Spec) -> bool:
+    return "precision" not in getattr(spec, "inferred", ("precision",)) or spec.is_calibrated
 
 
 def with_plans(spec: Spec, graphs: Mapping[str, bytes]) -> tuple[Spec, dict[str, bytes]]:
-    """The spec as it will be served and, by name, the files that go beside its graphs."""
-    files: dict[str, bytes] = {}
+    """The spec as it will be served and, by name, the files that go beside its graphs.
+
+    Every plan has passed its proof. The precision changes only if the user did not name it.
+    """
     if spec.device == "cpu":
-        return spec, files
+        return spec, {}
     if obstacle := plan_obstacle(spec):
-        log.info("engine: left for boxcar serve to build, because %s", obstacle)
-        return spec, files
-    for network, graph in graphs.items():
-        files |= plan_files(spec, network, graph)
+        log.info("engine: left for boxcar serve to build and prove, because %s", obstacle)
+        return spec, {}
+    wanted = {name: stamps.wanted_stamp(spec, cache.digest(graph)) for name, graph in graphs.items()}
+    key = _key(spec, wanted)
+    with cache.locked(key):
+        if files := cache.load_files(key):
+            log.info("engine: %s, from the cache", ", ".join(graphs))
+        else:
+            stamp = next(iter(wanted.values()))
+            with working(f"engine: building {', '.join(graphs)} with {stamp.tensorrt} for {stamp.gpu}"):
+                files = _in_first_precision_that_works(spec, graphs)
+            cache.store_files(key, files)
+    for precision, reason in json.loads(files.pop(_REPLACED)):
+        log.info("precision: %s in place of %s, because %s", precision, spec.precision, reason)
+        spec = spec.model_copy(update={"precision": precision})
+    for name in graphs:
+        _log_verdict(name, stamps.Stamp.model_validate_json(files[name + stamps.SUFFIX]))
     return spec, files
 
 
 def fresh_plans(folder: Path, spec: Spec) -> tuple[Spec, dict[str, bytes]]:
-    """The spec as it can be served here and, by name, the files that replace stale ones in `folder`."""
-    files: dict[str, bytes] = {}
-    if spec.device == "gpu":
-        for network in spec.networks:
-            files |= _replacements(folder, network, spec)
-    return spec, files
+    """The spec as it can be served here and, by name, the files that replace stale ones in `folder`.
 
-
-def _replacements(folder: Path, network: str, spec: Spec) -> dict[str, bytes]:
-    reason = stamps.staleness(folder, network, spec)
+    An R-CNN's engines are proved together, so if one is stale all are replaced.
+    """
+    reasons = (stamps.staleness(folder, name, spec) for name in spec.networks if spec.device == "gpu")
+    reason = next(filter(None, reasons), None)
     if reason is None:
-        return {}
-    graph = folder / f"{network}.onnx"
-    obstacle = plan_obstacle(spec) if graph.is_file() else f"{graph} is missing: run boxcar build again"
-    if obstacle:
+        return spec, {}
+    graphs = {name: folder / f"{name}.onnx" for name in spec.networks}
+    missing = [graph for graph in graphs.values() if not graph.is_file()]
+    if obstacle := f"{missing[0]} is missing: run boxcar build again" if missing else plan_obstacle(spec):
         raise BoxcarError(f"{spec.name} is built for a GPU and {reason}. It cannot be rebuilt, as {obstacle}")
-    log.info("engine: %s of %s: %s", network, spec.name, reason)
-    return plan_files(spec, network, graph.read_bytes())
+    log.info("engine: of %s, %s", spec.name, reason)
+    return with_plans(spec, {name: graph.read_bytes() for name, graph in graphs.items()})
 
 
-def _build_in_own_process(
-    spec: Spec, network: str, graph: bytes, suffixes: tuple[str, ...]
-) -> dict[str, bytes]:
-    """So Ctrl-C can stop the builder, and a command that goes on to serve keeps none of its GPU memory."""
-    gpu = spec.serving.gpus[0]
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    environment = {**os.environ, "CUDA_VISIBLE_DEVICES": visible.split(",")[gpu] if visible else str(gpu)}
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        write_spec(spec, folder / SPEC_FILE)
-        (folder / f"{network}.onnx").write_bytes(graph)
-        command = [sys.executable, "-m", "boxcar_build.engines.builder", name, network]
-        run = subprocess.run(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
-        if run.returncode:
-            said = run.stdout.decode(errors="replace").strip()[-3000:]
-            if run.returncode < 0 and spec.precision in EIGHT_BIT:
-                said += (
-                    f"\nThis TensorRT may lack {spec.precision} on this GPU: build the float model in fp16."
-                )
-            raise BoxcarError(f"the engine for {network} did not build (status {run.returncode}):\n{said}")
-        return {suffix: (folder / f"{network}{suffix}").read_bytes() for suffix in suffixes}
+def _key(spec: Spec, wanted: Mapping[str, stamps.Stamp]) -> str:
+    package = Path(__file__).parent
+    return cache.key_of(
+        "proved plans",
+        {name: stamp.model_dump() for name, stamp in wanted.items()},
+        spec.model_dump(mode="json", include=_READING),
+        [precision_is_named(spec), own_photos_key(spec)],
+        cache.code_digest([*package.rglob("*.py"), package.parent / "importers/onnx/dequantizing.py"]),
+    )
+
+
+def _in_first_precision_that_works(spec: Spec, graphs: Mapping[str, bytes]) -> dict[str, bytes]:
+    replaced: list[tuple[Precision, str]] = []
+    while True:
+        try:
+            return proved_files(spec, graphs) | {_REPLACED: json.dumps(replaced).encode()}
+        except EngineError as error:
+            wider = _wider(spec.precision, error)
+            if wider is None or precision_is_named(spec):
+                raise BoxcarError(_refusal(spec, error, wider)) from error
+            replaced.append((wider, str(error)))
+            spec = spec.model_copy(update={"precision": wider})
+
+
+def _wider(precision: Precision, error: EngineError) -> Precision | None:
+    if precision in EIGHT_BIT:
+        return "fp16"
+    return "fp32" if precision == "fp16" and error.disproved else None
+
+
+def _refusal(spec: Spec, error: EngineError, wider: Precision | None) -> str:
+    cure = f"Give --precision {wider}" if wider else "Try another version of TensorRT, or give --device cpu"
+    said = f"\nThe builder said:\n{error.log}" if error.log and not error.disproved else ""
+    return f"{spec.name} cannot be served in {spec.precision} on this GPU: {error}. {cure}.{said}"
+
+
+def _log_verdict(network: str, stamp: stamps.Stamp) -> None:
+    verdict = stamp.verdict
+    assert verdict
+    if verdict.dequantized:
+        log.info("engine: %s was turned back into float; beside the file, %s", network, verdict.dequantized)
+    if verdict.widened:
+        why = f"otherwise {verdict.rejected[-1]}" if verdict.rejected else "their values could overflow FP16"
+        log.info("engine: %s keeps %s in FP32, because %s", network, verdict.widened, why)
+    log.info("proof: %s beside onnxruntime: %s", network, verdict.margins)

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ValidationError
 from boxcar import BoxcarError
 from boxcar_build import cache
 from boxcar_build.engines import hardware
+from boxcar_build.engines.proof.verdict import Verdict
 from boxcar_server import tensorrt_api
 from boxcar_server.spec import Spec
 
@@ -19,31 +20,27 @@ class Stamp(BaseModel, frozen=True):
     gpu: str
     precision: str
     max_batch: int
+    """The largest that the engine runs."""
     backend: str
     graph: str
     """The digest of the ONNX file, which holds the weights and the shapes."""
-    converter: str
-    """The digest of the code that makes a plan of a graph. It keys the cache; a stored plan outlives it."""
     plan: str = ""
     """The digest of the plan itself."""
+    verdict: Verdict | None = None
 
 
 def wanted_stamp(spec: Spec, graph_digest: str) -> Stamp:
     """What a plan built here and now would record."""
     module = tensorrt_api.installed_module()
-    package = Path(__file__).parent
     return Stamp(
         tensorrt=f"{module.removesuffix('_bindings')} {tensorrt_api.tensorrt().__version__}"
         if module
         else NONE,
         gpu=_serving_gpu(spec),
         precision=spec.precision,
-        max_batch=spec.limits.max_batch,
+        max_batch=spec.limits.pooled_batch,
         backend=spec.backend,
         graph=graph_digest,
-        converter=cache.code_digest(
-            [package / "builder.py", package / "precision.py", package / "quantizing/qdq.py"]
-        ),
     )
 
 
@@ -68,6 +65,8 @@ def staleness(folder: Path, network: str, spec: Spec) -> str | None:
         return "the plan was built from another graph"
     if recorded.plan != cache.file_digest(plan):
         return "the plan is damaged"
+    if recorded.verdict is None and graph.is_file():
+        return "the plan has not been proved"
     return None
 
 
@@ -75,7 +74,7 @@ _NAMED_FIELDS = {
     "tensorrt": "with TensorRT version",
     "gpu": "on the GPU",
     "precision": "in precision",
-    "max_batch": "for max_batch",
+    "max_batch": "for batches up to",
     "backend": "for the backend",
 }
 

@@ -24,6 +24,13 @@ def quantized(graphs: Graphs) -> Graphs:
     """The graphs with a backbone in the precision of their spec, or an error: never another precision."""
     spec, backbone = graphs.spec, graphs.serialized[BACKBONE]
     if fixed := _fixed_precision(backbone):
+        if spec.precision not in EIGHT_BIT:
+            log.info(
+                "precision: %s, so the graph's %s layers are turned back into float", spec.precision, fixed
+            )
+            return dataclasses.replace(
+                graphs, serialized={**graphs.serialized, BACKBONE: _in_float(backbone)}
+            )
         if fixed != spec.precision:
             raise InvalidInputError(
                 f"the model's Q/DQ nodes fix its precision at {fixed}, so it cannot be served in "
@@ -56,6 +63,14 @@ def _fixed_precision(backbone: bytes) -> str:
         known = (quantised_precision(onnx.load_from_string(backbone)) or "").encode()
         cache.store(key, known)
     return known.decode()
+
+
+def _in_float(backbone: bytes) -> bytes:
+    import onnx
+
+    from boxcar_build.importers.onnx.dequantizing import in_float
+
+    return bytes(in_float(onnx.load_from_string(backbone)).SerializeToString())
 
 
 def _calibrated(backbone: bytes, spec: Spec, source: str) -> bytes:

@@ -75,6 +75,5 @@ def _make_signed(model: onnx.ModelProto) -> None:
             and numpy_helper.to_array(tensor).any()
         ):
             raise InvalidInputError(
-                f"TensorRT takes only symmetric quantisation, and {tensor.name} is off centre. "
-                "Start from the model before it was quantised, with --precision int8 --calibrate DIR."
+                f"TensorRT takes only symmetric quantisation, and {tensor.name} is off centre"
             )

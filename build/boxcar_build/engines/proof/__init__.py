@@ -1,0 +1,1 @@
+"""An engine can build, run and still be wrong. So each one runs real photos beside onnxruntime first."""
