@@ -30,14 +30,10 @@ def plan_obstacle(spec: Spec) -> str | None:
     return obstacle
 
 
-def precision_is_named(spec: Spec) -> bool:
-    return "precision" not in getattr(spec, "inferred", ("precision",)) or spec.is_calibrated
-
-
-def with_plans(spec: Spec, graphs: Mapping[str, bytes]) -> tuple[Spec, dict[str, bytes]]:
+def with_plans(spec: Spec, graphs: Mapping[str, bytes], *, named: bool) -> tuple[Spec, dict[str, bytes]]:
     """The spec as it will be served and, by name, the files that go beside its graphs.
 
-    Every plan has passed its proof. The precision changes only if the user did not name it.
+    Every plan has passed its proof. The precision changes only if the user has not `named` it.
     """
     if spec.device == "cpu":
         return spec, {}
@@ -45,14 +41,14 @@ def with_plans(spec: Spec, graphs: Mapping[str, bytes]) -> tuple[Spec, dict[str,
         log.info("engine: left for boxcar serve to build and prove, because %s", obstacle)
         return spec, {}
     wanted = {name: stamps.wanted_stamp(spec, cache.digest(graph)) for name, graph in graphs.items()}
-    key = _key(spec, wanted)
+    key = _key(spec, wanted, named)
     with cache.locked(key):
         if files := cache.load_files(key):
             log.info("engine: %s, from the cache", ", ".join(graphs))
         else:
             stamp = next(iter(wanted.values()))
             with working(f"engine: building {', '.join(graphs)} with {stamp.tensorrt} for {stamp.gpu}"):
-                files = _in_first_precision_that_works(spec, graphs)
+                files = _in_first_precision_that_works(spec, graphs, named)
             cache.store_files(key, files)
     for precision, reason in json.loads(files.pop(_REPLACED)):
         log.info("precision: %s in place of %s, because %s", precision, spec.precision, reason)
@@ -62,7 +58,7 @@ def with_plans(spec: Spec, graphs: Mapping[str, bytes]) -> tuple[Spec, dict[str,
     return spec, files
 
 
-def fresh_plans(folder: Path, spec: Spec) -> tuple[Spec, dict[str, bytes]]:
+def fresh_plans(folder: Path, spec: Spec, *, named: bool) -> tuple[Spec, dict[str, bytes]]:
     """The spec as it can be served here and, by name, the files that replace stale ones in `folder`.
 
     An R-CNN's engines are proved together, so if one is stale all are replaced.
@@ -76,28 +72,28 @@ def fresh_plans(folder: Path, spec: Spec) -> tuple[Spec, dict[str, bytes]]:
     if obstacle := f"{missing[0]} is missing: run boxcar build again" if missing else plan_obstacle(spec):
         raise BoxcarError(f"{spec.name} is built for a GPU and {reason}. It cannot be rebuilt, as {obstacle}")
     log.info("engine: of %s, %s", spec.name, reason)
-    return with_plans(spec, {name: graph.read_bytes() for name, graph in graphs.items()})
+    return with_plans(spec, {name: graph.read_bytes() for name, graph in graphs.items()}, named=named)
 
 
-def _key(spec: Spec, wanted: Mapping[str, stamps.Stamp]) -> str:
+def _key(spec: Spec, wanted: Mapping[str, stamps.Stamp], named: bool) -> str:
     package = Path(__file__).parent
     return cache.key_of(
         "proved plans",
         {name: stamp.model_dump() for name, stamp in wanted.items()},
         spec.model_dump(mode="json", include=_READING),
-        [precision_is_named(spec), own_photos_key(spec)],
+        [named, own_photos_key(spec)],
         cache.code_digest([*package.rglob("*.py"), package.parent / "importers/onnx/dequantizing.py"]),
     )
 
 
-def _in_first_precision_that_works(spec: Spec, graphs: Mapping[str, bytes]) -> dict[str, bytes]:
+def _in_first_precision_that_works(spec: Spec, graphs: Mapping[str, bytes], named: bool) -> dict[str, bytes]:
     replaced: list[tuple[Precision, str]] = []
     while True:
         try:
             return proved_files(spec, graphs) | {_REPLACED: json.dumps(replaced).encode()}
         except EngineError as error:
             wider = _wider(spec.precision, error)
-            if wider is None or precision_is_named(spec):
+            if wider is None or named:
                 raise BoxcarError(_refusal(spec, error, wider)) from error
             replaced.append((wider, str(error)))
             spec = spec.model_copy(update={"precision": wider})
@@ -119,7 +115,8 @@ def _log_verdict(network: str, stamp: stamps.Stamp) -> None:
     verdict = stamp.verdict
     assert verdict
     if verdict.dequantized:
-        log.info("engine: %s was turned back into float; beside the file, %s", network, verdict.dequantized)
+        log.info("engine: the quantised layers of %s were turned back into float", network)
+        log.info("proof: %s beside the quantised graph: %s", network, verdict.dequantized)
     if verdict.widened:
         why = f"otherwise {verdict.rejected[-1]}" if verdict.rejected else "their values could overflow FP16"
         log.info("engine: %s keeps %s in FP32, because %s", network, verdict.widened, why)

@@ -30,9 +30,7 @@ def measure_peaks(graph: onnx.ModelProto, feeds: Iterable[Tensors]) -> dict[str,
     probe.graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.execution_order = (
-        onnxruntime.ExecutionOrder.PRIORITY_BASED
-    )  # as listed, so tensors are freed soon
+    options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED  # This frees each tensor soon.
     options.log_severity_level = 3
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     session = onnxruntime.InferenceSession(probe.SerializeToString(), options, ["CPUExecutionProvider"])

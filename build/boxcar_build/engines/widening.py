@@ -39,13 +39,14 @@ def widenings(graph: onnx.ModelProto, peaks: Mapping[str, float]) -> Iterator[Wi
     nodes = graph.graph.node
     fixed = {place for place, node in enumerate(nodes) if node.op_type in QDQ or subgraphs(node)}
     norms = _written_out_norms(graph)
-    large = _touching(
-        graph, {name for name, peak in peaks.items() if LARGEST_FP16 < peak * HEADROOM < math.inf}
+    large, large_if_squares = (
+        _touching(graph, {name for name, peak in peaks.items() if LARGEST_FP16 < peak * room < math.inf})
+        for room in (HEADROOM, HEADROOM**2)
     )
     small = _touching(graph, {name for name, peak in peaks.items() if 0 < peak < _SMALLEST_FP16})
     delicate = {place for place, node in enumerate(nodes) if node.op_type in _DELICATE}
     steps = [
-        large.union(*(norm for norm in norms if norm & large)),
+        large.union(*(norm for norm in norms if norm & large_if_squares)),
         small.union(delicate, *norms, _after_last(graph, _WEIGHTED)),
         _after_last(graph, ("Conv", "ConvTranspose")),
     ]

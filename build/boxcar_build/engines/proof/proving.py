@@ -15,7 +15,7 @@ from boxcar_build.engines.proof.tolerances import Tolerance
 from boxcar_build.engines.proof.verdict import Margins
 from boxcar_server.stages.stage import Tensors
 
-_UNREST_FACTOR = 2
+_UNREST_FACTOR, _MOST_UNREST = 2, 0.2
 
 
 class DisprovedError(BoxcarError):
@@ -89,7 +89,8 @@ class Proof:
         found, allowed = self._compare(expected, got), self.tolerance.unmatched
         if found.share > allowed:
             own = {index: self.reference.best_rows(self.reference.photos[index]) for index in expected}
-            allowed += _UNREST_FACTOR * self._compare(own, dict(enumerate(self.reference.dithered))).share
+            unrest = max(self._compare(own, dict(enumerate(rows))).share for rows in self.reference.dithered)
+            allowed += _UNREST_FACTOR * min(unrest, _MOST_UNREST)
         if found.share > allowed:
             name = max(self._errors, key=self._errors.__getitem__)
             raise DisprovedError(

@@ -23,8 +23,7 @@ Network = Callable[[Tensors], Tensors]
 """From a batch of FP32 host arrays to the same, by name."""
 
 _BEST_ROWS, _MASK_SIDE = 100, 24
-_DITHER = 0.25
-"""In steps of a byte."""
+_DITHERS = 3
 _EVERY_ROW = {"score_threshold": 0, "iou_threshold": 1, "multi_label": True, "class_agnostic": False}
 
 
@@ -59,20 +58,21 @@ class Reference:
             return self.best_rows(photo, run_stages(stages, {**photo.tensors, **outputs}))
 
     @functools.cached_property
-    def dithered(self) -> list[Detections]:
-        """Each photo's best rows when its pixels move by less than rounding them to bytes did.
+    def dithered(self) -> list[list[Detections]]:
+        """For a few tries, each photo's best rows when its pixels move as far as rounding to bytes does.
 
         Rows that change then are the model's own unrest, as a DETR's idle queries and an R-CNN's
         proposals have it, and no engine can be held to them.
         """
         random, level = np.random.default_rng(0), 1 / float(np.mean(self.spec.input.std))
         (name,) = self.spec.networks[BACKBONE].inputs
-        rows = []
-        for photo in self.photos:
+
+        def rows_of(photo: Photo) -> Detections:
             pixels = photo.tensors[name]
-            moved = pixels + (random.random(pixels.shape, np.float32) - 0.5) * level * _DITHER
-            rows.append(self.best_rows_from(photo, self._stages[0].name, {name: moved}, {}))
-        return rows
+            moved = pixels + (random.random(pixels.shape, np.float32) - 0.5) * level
+            return self.best_rows_from(photo, self._stages[0].name, {name: moved}, {})
+
+        return [[rows_of(photo) for photo in self.photos] for _ in range(_DITHERS)]
 
     def scale(self, photo: Photo) -> float:
         """How many of the photo's pixels one of the canvas's covers."""

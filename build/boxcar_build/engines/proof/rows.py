@@ -68,6 +68,10 @@ def _alike(first: Detections, second: Detections, tolerance: Tolerance) -> NDArr
     moved = np.abs(first.boxes_xyxy[:, None] - second.boxes_xyxy)
     alike &= (moved <= np.tile(room_xy, 2)[:, None]).all(axis=2)
     ours, theirs = np.nonzero(alike)
+    if first.boxes_cxcywha is not None:  # A box that is turned by a right angle starts at another corner.
+        corners, others = first.corners()[ours], second.corners()[theirs]
+        turns = [np.abs(corners - np.roll(others, turn, axis=1)).max(axis=(1, 2)) for turn in range(4)]
+        alike[ours, theirs] &= np.min(turns, axis=0) <= 2 * room_xy[ours].max(axis=1)
     if first.keypoints is not None and second.keypoints is not None:
         points = first.keypoints[ours]
         moved = np.abs(points - second.keypoints[theirs])

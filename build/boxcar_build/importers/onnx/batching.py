@@ -1,5 +1,6 @@
 """Making a graph take any number of frames, and proving that it does."""
 
+import contextlib
 import functools
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from boxcar.contract.errors import InvalidInputError
 from boxcar_build.importers.imported import Note
 from boxcar_build.importers.onnx.batch_axis import free_batch_axis
+from boxcar_build.importers.onnx.dequantizing import in_float
 from boxcar_build.importers.onnx.folding import fold
 from boxcar_build.importers.onnx.running import Frames, RunError, has_top_k, noise_frames, run
 from boxcar_server.spec.input import Input
@@ -22,7 +24,7 @@ def make_batched(
     """The folded graph, and whether it batches. A file's claim of a dynamic batch is checked too."""
     native = exported_batch or 1
     frames = noise_frames(PROOF_BATCH if native == 1 else 2 * native, canvas)
-    expected = run(model, frames, batch=native)
+    expected = run(_as_batched(model), frames, batch=native)
     if exported_batch is None:
         try:
             folded = fold(model, [frames[:1], frames[:2]])
@@ -50,9 +52,17 @@ def make_batched(
     return folded, False
 
 
+def _as_batched(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Dynamic quantisation takes its range from the whole batch. But only a GPU runs batches, in float."""
+    if any(node.op_type == "DynamicQuantizeLinear" for node in model.graph.node):
+        with contextlib.suppress(InvalidInputError):
+            return in_float(model)
+    return model
+
+
 def _agrees(model: onnx.ModelProto, frames: Frames, expected: dict[str, Frames]) -> bool:
     try:
-        outputs = run(model, frames)
+        outputs = run(_as_batched(model), frames)
     except RunError:
         return False
     # Rounding differs with the batch size, and lets a top-k order near ties differently.

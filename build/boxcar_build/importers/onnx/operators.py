@@ -35,9 +35,7 @@ def check_operators(model: onnx.ModelProto) -> list[Note]:
             "picture. Export it without post-processing. For a torchvision R-CNN, use torchvision:NAME."
         )
     if integer := sorted({node.op_type for node in nodes if node.op_type in INTEGER_KERNELS}):
-        return [
-            Note("warning", f"TensorRT lacks {', '.join(integer)}: for a GPU, quantise in the Q/DQ format")
-        ]
+        return [Note("read", f"{', '.join(integer)}, which a GPU's engine computes in float")]
     return []
 
 

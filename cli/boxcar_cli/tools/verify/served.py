@@ -16,16 +16,21 @@ from boxcar.contract import wire
 from boxcar.results.detections import unpack
 from boxcar.transport.address import KEY_VARIABLE, Access, Url
 from boxcar_cli.tools.verify.reference import Reference, with_fields
+from boxcar_server import ticket
 from boxcar_server.arrays import Array
 from boxcar_server.detector import Detector
+from boxcar_server.ops.table import table_for
+from boxcar_server.rules import rules_for
 from boxcar_server.spec import Spec
 from boxcar_server.stages.stage import CANDIDATES, TABLE, Tensors
 
 SLOW_FRAME_S = 600
 _GRPC_OPTIONS = [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)]
 """Like the client, it goes to the server itself whatever $http_proxy says."""
-_NEVER = 2.0
-"""An IoU threshold that suppresses nothing."""
+_NO_NMS = {"iou_threshold": "1.0"}
+"""It is text, since not every version of Triton's client can send a fraction."""
+_ROLES = ("preprocess", "backbone", "postprocess")
+_PLACEMENT = ("placed_height", "placed_width", "top", "left")
 
 
 class Inside(NamedTuple):
@@ -64,6 +69,7 @@ class Steps:
 
     def __init__(self, url: Url, name: str, info: wire.ModelInfo) -> None:
         self._url, self._name, self._info = url, name, info
+        self._models: dict[str, str] = {}
         grpc = url.scheme.startswith("grpc")
         self._api: Any = tritonclient.grpc if grpc else tritonclient.http
         access = Access(os.environ.get(KEY_VARIABLE, "").strip(), {}, None)
@@ -78,33 +84,48 @@ class Steps:
         self._triton.close()
 
     def can_be_called(self) -> bool:
-        """Not those of a fused detector, nor those behind a gateway that passes only public models."""
-        with contextlib.suppress(InferenceServerException):
-            backbone = f"{self._name}_backbone"
-            return bool(self._triton.is_model_ready(backbone, headers=self._headers, **self._deadline))
+        """A fused detector has no steps, a gateway may hide them, and a GPU's may refuse host tensors."""
+        with contextlib.suppress(InferenceServerException, ServerError):
+            names = self._step_names()
+            if len(names) == len(_ROLES):
+                self._models = dict(zip(_ROLES, names, strict=True))
+                self.look(np.zeros((self._info.canvas.height, self._info.canvas.width, 3), np.uint8))
+                return True
         return False
 
     def look(self, frame: Array) -> Inside:
         pixels = self._call("preprocess", {wire.IMAGES: frame[None]})
-        table = pixels.pop(TABLE)
+        tickets = pixels.pop(ticket.NAME)
         head = self._call("backbone", pixels)
         answers = (
-            self._call("postprocess", {**head, TABLE: rules})
-            for rules in (with_fields(table, iou_threshold=_NEVER), table)
+            self._call("postprocess", {**head, ticket.NAME: tickets}, rules) for rules in (_NO_NMS, None)
         )
         candidates, kept = (unpack(answer, self._info, [frame.shape[:2]])[0] for answer in answers)
-        tensors = {name: _on_host(array) for name, array in {**pixels, **head, TABLE: table}.items()}
+        tensors = {name: _on_host(array) for name, array in {**pixels, **head}.items()}
+        tensors[TABLE] = self._table(tickets[0])
         return Inside(tensors, candidates, kept, any(array.dtype == np.float16 for array in head.values()))
 
-    def _call(self, role: str, tensors: Tensors) -> dict[str, Array]:
+    def _step_names(self) -> list[str]:
+        options = {"as_json": True} if self._api is tritonclient.grpc else {}
+        config = self._triton.get_model_config(self._name, headers=self._headers, **options, **self._deadline)
+        steps = config.get("config", config).get("ensemble_scheduling", {}).get("step", ())
+        return [step["model_name"] for step in steps]
+
+    def _table(self, row: Array) -> Array:
+        """The frame's table, with the place on the canvas that the first step gave it."""
+        height, width = row[ticket.SIZE].tolist()
+        table = table_for([(height, width)], rules_for({}, self._info), self._info.canvas)
+        return with_fields(table, **dict(zip(_PLACEMENT, row[ticket.PLACEMENT], strict=True)))
+
+    def _call(self, role: str, tensors: Tensors, rules: dict[str, str] | None = None) -> dict[str, Array]:
         inputs = [
             self._api.InferInput(name, array.shape, np_to_triton_dtype(array.dtype)).set_data_from_numpy(
                 array
             )
             for name, array in tensors.items()
         ]
-        with self._explained(step := f"{self._name}_{role}"):
-            result = self._triton.infer(step, inputs, headers=self._headers, **self._deadline)
+        with self._explained(step := self._models[role]):
+            result = self._triton.infer(step, inputs, parameters=rules, headers=self._headers, **self._deadline)
         response = result.get_response()
         if isinstance(response, dict):
             return {output["name"]: result.as_numpy(output["name"]) for output in response["outputs"]}
