@@ -4,9 +4,22 @@ import numpy as np
 import onnx
 import onnxruntime
 from onnx import TensorProto, helper
+from onnxruntime import quantization
+from pycocotools.cocoeval import COCOeval
 
+from boxcar.contract.pictures import pixels_of
+from boxcar.results.detections import unpack
 from boxcar_build.importers.onnx.graph import set_nodes
 from boxcar_build.importers.onnx.tidying import lift_to_fp32
+from boxcar_cli.tools.evaluation.categories import match_categories
+from boxcar_cli.tools.evaluation.dataset import Dataset
+from boxcar_server.ops.table import table_for
+from boxcar_server.published import model_info
+from boxcar_server.rules import rules_for
+from boxcar_server.stages.pipeline import stages_for
+from boxcar_server.stages.results import answer, results_of
+from boxcar_server.stages.stage import FRAMES, TABLE, run_stages
+from support.toy import toy_frame
 
 
 def simulated(graph):
@@ -42,3 +55,44 @@ def simulated(graph):
         return {name: np.concatenate(parts) for name, *parts in zip(names, *results, strict=True)}
 
     return run
+
+
+def quantised_elsewhere(model, path, **options):
+    """As onnxruntime does it unasked: INT32 biases, and Q/DQ nodes on outputs too."""
+    pixels = (toy_frame((1, 1, 0, 0.9), (4, 5, 2, 0.6)).transpose(2, 0, 1)[None] / 255).astype(np.float32)
+
+    class OneFrame(quantization.CalibrationDataReader):
+        frames = iter([{"images": pixels}])
+
+        def get_next(self):
+            return next(self.frames, None)
+
+    names = [f"conv{index}" for index in range(4)]
+    graph = onnx.load(model)
+    for node, name in zip(graph.graph.node[::2], names, strict=False):
+        node.name = name
+    onnx.save(graph, path)
+    quantization.quantize_static(path, path, OneFrame(), nodes_to_quantize=names, **options)
+    return path
+
+
+def box_ap(spec, engine, data):
+    """The AP of a single-stage detector whose backbone is `engine`, with the rules of the test data."""
+    dataset = Dataset(data / "coco" / "instances.json", data / "coco" / "images")
+    spec = spec.model_copy(update={"device": "cpu", "backend": "onnxruntime"})
+    info, stages = model_info(spec), stages_for(spec, lambda _: engine)
+    categories = match_categories(info.labels, dataset.names)
+    rules = {"score_threshold": 0.001, "iou_threshold": 0.65, "max_detections": 100}
+    results = []
+    for image, path in dataset.paths.items():
+        frame = pixels_of(path)
+        table = table_for([frame.shape[:2]], rules_for(rules, info), info.canvas)
+        outputs = answer(results_of(run_stages(stages, {FRAMES: [frame], TABLE: table})), 0, 1)
+        (found,) = unpack(outputs, info, [frame.shape[:2]])
+        rows = zip(found.boxes_xyxy.tolist(), found.scores.tolist(), found.class_ids.tolist(), strict=True)
+        results += [[image, x, y, x2 - x, y2 - y, score, categories[i]] for (x, y, x2, y2), score, i in rows]
+    scorer = COCOeval(dataset.truth, dataset.truth.loadRes(np.array(results)), "bbox")
+    scorer.evaluate()
+    scorer.accumulate()
+    scorer.summarize()
+    return scorer.stats[0]

@@ -23,6 +23,7 @@ from boxcar_build.repository.topology import with_topology
 from boxcar_build.repository.unsure import settle_unsure
 from boxcar_server.spec import SPEC_FILE, Spec
 from boxcar_server.spec.input import Input
+from boxcar_server.spec.record import SETTINGS
 
 if TYPE_CHECKING:
     from torch.nn import Module
@@ -59,7 +60,9 @@ def build(
         check_deepstream(spec)
     destination.check(_files(spec, request, destination, _by_file(graphs)))  # The rest takes long.
     graphs = quantized(dataclasses.replace(graphs, spec=spec))
-    spec, plans = with_plans(graphs.spec, graphs.serialized)
+    spec, plans = with_plans(
+        graphs.spec, graphs.serialized, named=request.origins.get("precision") in SETTINGS
+    )
     destination.publish(_files(spec, request, destination, _by_file(graphs) | plans))
     return spec
 

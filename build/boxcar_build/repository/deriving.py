@@ -17,7 +17,8 @@ from boxcar_build.repository.folders import (
     write_files,
 )
 from boxcar_server.spec import SPEC_FILE, Spec
-from boxcar_server.spec.file import write_spec
+from boxcar_server.spec.file import read_spec_file, write_spec
+from boxcar_server.spec.record import SETTINGS
 
 
 def derive(repository: Path, scratch: Path, *, by_reference: bool = False, generation: str = "") -> Path:
@@ -41,7 +42,8 @@ def derive_detector(
 ) -> None:
     """Write one detector's folders into `out`. Its steps' names end in the `generation`, if there is one."""
     stored, networks = network_folder(repository, spec), network_folder(out, spec, generation)
-    spec, plans = fresh_plans(stored, spec)
+    origins = read_spec_file(repository / spec.name / SPEC_FILE).origins
+    spec, plans = fresh_plans(stored, spec, named=origins.get("precision") in SETTINGS)
     files = model_files(spec, configs_of(spec, by_reference=by_reference, generation=generation))
     for path in files:
         step, _, inner = path.partition("/")

@@ -8,6 +8,7 @@ import pytest
 from boxcar import BoxcarError, Client
 from boxcar_build import build, cache, serve
 from boxcar_build.engines import backends, hardware, plans, stamps
+from boxcar_build.engines.proof.verdict import Margins, Verdict
 from boxcar_build.repository.deriving import derive
 from boxcar_build.repository.folders import network_folder
 from boxcar_cli.tools.doctor import check_repository
@@ -40,14 +41,16 @@ def stamped(toy_model, tmp_path, machine):
     folder = network_folder(tmp_path / "models", spec)
     stamp = stamps.wanted_stamp(spec, cache.file_digest(folder / "backbone.onnx"))
     (folder / "backbone.plan").write_bytes(b"plan")
-    record = stamp.model_copy(update={"plan": cache.digest(b"plan")}).model_dump_json()
+    verdict = Verdict(margins=Margins(photos=6, batches=(1, 8), unmatched=0, allowed=0.05, tensor_error=0))
+    record = stamp.model_copy(update={"plan": cache.digest(b"plan"), "verdict": verdict}).model_dump_json()
     (folder / "backbone.plan.json").write_text(record)
     return SimpleNamespace(repository=tmp_path / "models", folder=folder, spec=spec)
 
 
-def test_a_fresh_plan_is_served_where_it_is_even_without_its_graph(stamped, tmp_path):
+def test_a_fresh_plan_is_served_even_without_its_graph(stamped, tmp_path):
     (stamped.folder / "backbone.onnx").unlink()
-    assert derive(stamped.repository, tmp_path) == stamped.repository
+    served = network_folder(derive(stamped.repository, tmp_path), stamped.spec)
+    assert (served / "backbone.plan").read_bytes() == b"plan"
 
 
 @pytest.mark.parametrize(
@@ -88,9 +91,9 @@ def test_no_plan_is_built_that_tritons_own_tensorrt_would_refuse(machine, monkey
     for module in (backends, plans):
         monkeypatch.setattr(module, "gpu_obstacle", lambda: None)
     monkeypatch.setenv("TRT_VERSION", "10.16.0.72+cuda13.2")
-    assert backends.choose_backend(Spec()).backend == "tensorrt_plan"
+    assert backends.choose_backend(Spec(topology="ensemble")).backend == "tensorrt_plan"
     monkeypatch.setenv("TRT_VERSION", "10.13.3.9")
-    assert backends.choose_backend(Spec()).backend == "python"
+    assert backends.choose_backend(Spec(topology="ensemble")).backend == "python"
     assert "10.13.3.9, and Python has 10.16.0.72" in plans.plan_obstacle(Spec(backend="tensorrt_plan"))
 
 
@@ -102,7 +105,7 @@ def test_a_second_build_takes_its_engine_from_the_cache(toy_model, tmp_path, cap
         build(toy_model, tmp_path / "second", backend="python")
     assert "from the cache" in caplog.text and "engine: building" not in caplog.text
     assert contents(tmp_path / "second") == contents(tmp_path / "first")
-    assert contents(tmp_path / "first")["detector_backbone/1/backbone.plan"]
+    assert contents(tmp_path / "first")["detector_fused/1/backbone.plan"]
 
 
 @pytest.mark.gpu

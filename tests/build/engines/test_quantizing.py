@@ -18,16 +18,12 @@ from boxcar_build.repository.request import read_request
 from boxcar_cli.tools.verify.original import original_of
 from boxcar_server import tensorrt_api
 from boxcar_server.detector import Detector
-from support.toy import deepened, toy_frame, write_toy_model
+from support.engines import quantised_elsewhere
+from support.toy import toy_frame
 
 FRAME = toy_frame((1, 1, 0, 0.9), (4, 5, 2, 0.6))
 PIXELS = (FRAME.transpose(2, 0, 1)[None] / 255).astype(np.float32)
 STORED = {"int8": TensorProto.INT8, "fp8": TensorProto.FLOAT8E4M3FN}
-
-
-@pytest.fixture(scope="module")
-def deep_model(tmp_path_factory):
-    return deepened(write_toy_model(tmp_path_factory.mktemp("deep") / "deep.onnx"))
 
 
 @pytest.fixture
@@ -41,24 +37,6 @@ def built(model, folder, **keys):
     spec = build(model, folder / "repository", device="cpu", **keys)
     files = network_folder(folder / "repository", spec)
     return spec, onnx.load(files / "backbone.onnx"), Detector(spec, files)
-
-
-def quantised_elsewhere(model, path, **options):
-    """As onnxruntime does it unasked: INT32 biases, and Q/DQ nodes on outputs too."""
-
-    class OneFrame(quantization.CalibrationDataReader):
-        frames = iter([{"images": PIXELS}])
-
-        def get_next(self):
-            return next(self.frames, None)
-
-    names = [f"conv{index}" for index in range(4)]
-    graph = onnx.load(model)
-    for node, name in zip(graph.graph.node[::2], names, strict=False):
-        node.name = name
-    onnx.save(graph, path)
-    quantization.quantize_static(path, path, OneFrame(), nodes_to_quantize=names, **options)
-    return path
 
 
 def scales(graph):
@@ -121,7 +99,7 @@ def test_unsigned_values_and_integer_biases_are_recast_for_tensorrt(deep_model, 
     np.testing.assert_allclose(rows(half, "f2"), rows(graph, "f4"), atol=0.02)
 
 
-def test_off_centre_zero_points_run_on_the_cpu_and_are_refused_for_tensorrt(deep_model, tmp_path):
+def test_off_centre_zero_points_run_on_the_cpu_and_are_no_int8_for_tensorrt(deep_model, tmp_path):
     spec, graph, detector = built(quantised_elsewhere(deep_model, tmp_path / "qdq.onnx"), tmp_path)
     assert spec.precision == "int8" and detector.detect([FRAME])["num_detections"] == 2
     with pytest.raises(BoxcarError, match="only symmetric"):
@@ -134,7 +112,6 @@ def test_no_precision_is_served_in_place_of_another(deep_model, toy_model, pictu
         (deep_model, {"precision": "int8"}, "give --calibrate DIR"),
         (deep_model, {"precision": "fp8", "calibrate": tmp_path / "nowhere"}, "no such file or folder"),
         (toy_model, {"precision": "int8", "calibrate": pictures}, "no layer that int8"),
-        (qdq, {"precision": "fp16"}, "cannot be served in fp16"),
         (qdq, {"precision": "fp8", "calibrate": pictures}, "cannot be served in fp8"),
     ]:
         with pytest.raises(BoxcarError, match=said):

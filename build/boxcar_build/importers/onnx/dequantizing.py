@@ -100,7 +100,7 @@ class _Rewriter:
         self._clip(f"{output}/whole", output, *names[6:8])
 
     def _absorbed(self, node: onnx.NodeProto) -> bool:
-        """An integer layer's sums are cast and then scaled. Scaled weights keep them small enough for FP16."""
+        """Move the scale of an integer layer's sums into its weights, so that the sums fit FP16."""
         output, known = node.output[0], [self._constants.get(name) for name in node.input]
         if node.op_type == "Mul" and known[0] is not None and known[1] is not None and known[0].dtype == "f4":
             self._constant(output, known[0] * known[1])

@@ -125,7 +125,9 @@ class Steps:
             for name, array in tensors.items()
         ]
         with self._explained(step := self._models[role]):
-            result = self._triton.infer(step, inputs, parameters=rules, headers=self._headers, **self._deadline)
+            result = self._triton.infer(
+                step, inputs, parameters=rules, headers=self._headers, **self._deadline
+            )
         response = result.get_response()
         if isinstance(response, dict):
             return {output["name"]: result.as_numpy(output["name"]) for output in response["outputs"]}
