@@ -34,7 +34,8 @@ def test_the_float_graph_computes_what_the_quantised_one_does(tmp_path, form, we
     model = onnx.load(path)
     model.graph.output[0].CopyFrom(onnx.helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, None))
     onnx.save(model, path)
-    options = {"weight_type": weight_type, "per_channel": per_channel}
+    # Without VNNI, onnxruntime's sums of full-range weights saturate.
+    options = {"weight_type": weight_type, "per_channel": per_channel, "reduce_range": True}
     if form == "dynamic":
         quantization.quantize_dynamic(path, path, **options)
     else:

@@ -74,7 +74,7 @@ def test_a_model_that_finds_nothing_in_the_photos_is_held_to_its_best_rows(simul
     gains = np.ones((39, 1))
     gains[4:7] = 0.05
     rows = draft.Mul("output0", gains)
-    model = draft.save(tmp_path / "shy.onnx", {"rows": rows, "masks": "output1"})
+    model = draft.save(tmp_path / "shy.onnx", {"shy": rows, "masks": "output1"})
     build(model, tmp_path / "models", limits=LIMITS)
     simulator.fault = lambda *arguments: swapped_classes(arguments[-1])
     with pytest.raises(BoxcarError, match="other detections"):
