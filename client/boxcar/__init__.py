@@ -1,5 +1,7 @@
 """The Boxcar client: send frames to a detector on Triton and get boxes, masks and keypoints."""
 
+from boxcar.analytics.places import Line, Zone
+from boxcar.analytics.tracker import Tracker
 from boxcar.async_client import AsyncClient
 from boxcar.client import Client
 from boxcar.contract.errors import (
@@ -14,6 +16,7 @@ from boxcar.contract.errors import (
 )
 from boxcar.contract.wire import ModelInfo
 from boxcar.results.detections import Detections
+from boxcar.results.events import Event
 from boxcar.sources.stream import Result, SourceStats, Stream
 
 __all__ = [
@@ -23,7 +26,9 @@ __all__ = [
     "Client",
     "DeadlineExceededError",
     "Detections",
+    "Event",
     "InvalidInputError",
+    "Line",
     "ModelInfo",
     "ModelNotFoundError",
     "OverloadedError",
@@ -31,5 +36,7 @@ __all__ = [
     "ServerError",
     "SourceStats",
     "Stream",
+    "Tracker",
     "UnavailableError",
+    "Zone",
 ]

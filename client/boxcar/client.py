@@ -3,15 +3,20 @@
 import functools
 import os
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING, Any, cast, get_args
 
+from boxcar.analytics.places import Line, Zone
+from boxcar.analytics.tiles import Tiler
+from boxcar.analytics.treatments import PerSource, Treatments
 from boxcar.contract.errors import BoxcarError, InvalidInputError
 from boxcar.contract.extras import INSTALLED
+from boxcar.contract.geometry import Region
 from boxcar.contract.pictures import Picture
 from boxcar.contract.wire import DEFAULT_NAME, ModelInfo
 from boxcar.results.detections import Detections
+from boxcar.sources.finding import find_sources
 from boxcar.sources.stream import Sources, Stream
 from boxcar.transport.address import KEY_VARIABLE, Access, parse_urls, read_certificates
 from boxcar.transport.by_reference import Segments
@@ -74,6 +79,7 @@ class Client:
         self._scheduler = Scheduler(
             roster, self._retrier, segments, shrink=shrink, max_in_flight=max_in_flight
         )
+        self._tiler = Tiler(self._scheduler)
         self._max_in_flight = max_in_flight
         self._room = threading.Semaphore(max_in_flight)
 
@@ -92,7 +98,7 @@ class Client:
         self._check_open()
         call = Call(settled(options))
         try:
-            return [future.result() for future in self._scheduler.send(gather(frames), call)]
+            return [future.result() for future in self._sender(call).send(gather(frames), call)]
         except BaseException:
             call.abandon()
             raise
@@ -121,25 +127,40 @@ class Client:
         live: bool = False,
         fps: float | None = None,
         outage_s: float = 120,
-        **options: "Unpack[Options]",
+        roi: PerSource[Sequence[float]] = None,
+        track: bool = False,
+        lines: PerSource[Iterable[Line]] = None,
+        zones: PerSource[Iterable[Zone]] = None,
+        **options: Any,
     ) -> Stream:
-        """One result for each frame of videos, cameras, folders or iterables, many at once."""
-        batch_size = self.info.max_batch if batch_size is None else batch_size
-        self._check_open()
-        self._scheduler.check(options := settled(options))
-        call = Call(options, outage_s=outage_s, skips_bad_frames=True)
+        """One result for each frame of videos, cameras, folders or iterables, many at once.
 
-        def send(frames: list[Picture]) -> list[Future[Detections]]:
+        It takes the options of `detect`. `roi`, `lines` and `zones` may be given by source name, with "*"
+        for the other sources. Lines and zones imply `track`.
+        """
+        self._check_open()
+        self._scheduler.check(asked := settled(cast(Options, options)))
+        decode = self._tiler.decoded if asked.get("tile") else None
+        if batch_size is None:
+            batch_size = 1 if decode else self.info.max_batch  # One frame's tiles fill a batch.
+        treatments = Treatments(
+            asked, self.info, roi=roi, track=track, lines=lines, zones=zones, fps=fps, decode=decode
+        )
+        treatments.check_names(found := find_sources(sources))
+        call = Call(treatments.options, outage_s=outage_s, skips_bad_frames=True)
+
+        def send(frames: list[Picture], regions: list[Region | None]) -> list[Future[Detections]]:
             self._check_open()
-            return self._scheduler.send(gather(frames), call)
+            return self._sender(call).send(gather(frames), call, regions)
 
         return Stream(
             send,
-            sources,
+            found,
             batch_size=batch_size,
             max_in_flight=max_in_flight,
             live=live,
             fps=fps,
+            treat=treatments.of,
             on_stop=call.abandon,
         )
 
@@ -161,11 +182,15 @@ class Client:
         self._retrier.stopped.set()
         if not self._roster.is_inherited():
             wait_s = INTERRUPTED_WAIT_S if interrupted else self._timeout_s
+            self._tiler.close(finish_submitted=not interrupted)
             self._scheduler.close(wait_s, finish_submitted=not interrupted)
 
     def _submit(self, frames: Iterable[FrameLike], call: Call, *, copy: bool) -> Future[list[Detections]]:
         self._check_open()
-        return joined(self._scheduler.submit(gather(frames), call, copy=copy))
+        return joined(self._sender(call).submit(gather(frames), call, copy=copy))
+
+    def _sender(self, call: Call) -> Scheduler | Tiler:
+        return self._tiler if call.options.get("tile") else self._scheduler
 
     def _check_open(self) -> None:
         if self._retrier.stopped.is_set():

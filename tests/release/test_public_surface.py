@@ -36,7 +36,14 @@ from support.repositories import config_of
 PACKAGE = importlib.metadata.metadata("boxcar-triton")
 PROTOCOLS = {"__enter__", "__aenter__", "__iter__", "__aiter__", "__len__", "__getitem__"}
 BOUNDS = ("minimum", "exclusiveMinimum", "maximum", "exclusiveMaximum", "pattern")
-MADE_BY_USERS = (boxcar.Client, boxcar.AsyncClient, boxcar.Detections)
+MADE_BY_USERS = (
+    boxcar.Client,
+    boxcar.AsyncClient,
+    boxcar.Detections,
+    boxcar.Line,
+    boxcar.Tracker,
+    boxcar.Zone,
+)
 
 
 def assert_pinned(name, lines):

@@ -5,7 +5,7 @@ from importlib.util import find_spec
 
 from boxcar.contract.errors import InvalidInputError
 
-_NAMES = {"av": "PyAV", "cv2": "OpenCV"}
+_NAMES = {"av": "PyAV", "cv2": "OpenCV", "scipy": "SciPy"}
 INSTALLED = frozenset(module for module in _NAMES if module in sys.modules or find_spec(module))
 """Asked once, before any thread of ours runs: `find_spec` raises while another is importing OpenCV."""
 

@@ -178,13 +178,13 @@ def unpack(
             labels=np.array(labels, object),
             size_hw=sizes_hw[index],
             mask_paste=info.mask_paste,
-            _shown_on=_remembered(pictures[index]) if pictures else None,
+            _shown_on=remembered(pictures[index]) if pictures else None,
         )
         unpacked.append(detections)
     return unpacked
 
 
-def _remembered(picture: object) -> "Picture | weakref.ref[Any] | None":
+def remembered(picture: object) -> "Picture | weakref.ref[Any] | None":
     """Results are small and often kept, so they keep no pixels or file contents alive."""
     if isinstance(picture, (np.ndarray, Image.Image)):
         return weakref.ref(picture)

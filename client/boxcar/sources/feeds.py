@@ -1,12 +1,14 @@
 """What a stream keeps for each of its sources."""
 
 import time
-from collections.abc import ItemsView, Iterator, Mapping, ValuesView
+from collections.abc import Callable, ItemsView, Iterator, Mapping, ValuesView
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from boxcar.contract.geometry import Region
 from boxcar.contract.pictures import Picture
 from boxcar.results.detections import Detections
+from boxcar.results.events import Event
 from boxcar.sources.finding import Source
 from boxcar.sources.results import Result, SourceStats
 
@@ -20,23 +22,42 @@ class Frame(NamedTuple):
     """By `time.monotonic`."""
 
 
+class Treatment(NamedTuple):
+    """What is done for one source besides detecting."""
+
+    roi: Region | None = None
+    decode: Callable[[Picture], Picture] | None = None
+    """Tiles need pixels. A file is decoded before it is sent, and its result keeps those pixels."""
+    follow: Callable[["Feed", Frame, Detections], tuple[Detections, tuple[Event, ...]]] | None = None
+
+
+PLAIN = Treatment()
+
+
 @dataclass(eq=False, slots=True)
 class Feed:
     """One source, from when it is added until it is removed. A name that is used again gets a new one."""
 
     source: Source
     stats: SourceStats
+    treatment: Treatment = PLAIN
     removed: bool = False
     failure: str | None = None
     """Why the source, or the first of its frames that was refused, could not be used."""
     crash: Exception | None = None
     """What the user's own iterable raised."""
 
+    def ready_to_send(self, frame: Frame) -> Frame:
+        decode = self.treatment.decode
+        return frame._replace(picture=decode(frame.picture)) if decode else frame
+
     def hand_over(self, frame: Frame, detections: Detections) -> Result:
         """Each of the source's results passes through here once, in order, on the consumer's thread."""
+        follow = self.treatment.follow
+        detections, events = follow(self, frame, detections) if follow else (detections, ())
         self.stats.frames += 1
         self.stats.latency_s = time.monotonic() - frame.read_at
-        return Result(frame.source, frame.number, frame.time_s, detections, frame.picture)
+        return Result(frame.source, frame.number, frame.time_s, detections, frame.picture, events)
 
 
 class StatsByName(Mapping[str, SourceStats]):

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from boxcar.contract.pictures import Picture, pixels_of
 from boxcar.results.detections import Detections
+from boxcar.results.events import Event
 
 State = Literal["waiting", "reading", "reconnecting", "ended", "failed"]
 
@@ -25,6 +26,8 @@ class Result:
     """Since the source's first frame, by its own timestamps where it has them."""
     detections: Detections
     _picture: Picture = field(repr=False)
+    events: tuple[Event, ...] = ()
+    """What happened at the source's lines and zones."""
 
     @cached_property
     def image(self) -> NDArray[np.uint8]:

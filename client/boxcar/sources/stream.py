@@ -4,11 +4,12 @@ import asyncio
 import math
 import weakref
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
+from typing import Any
 
 from boxcar.results.detections import Detections
-from boxcar.sources.feeds import Feed, Frame, StatsByName
+from boxcar.sources.feeds import PLAIN, Feed, Frame, StatsByName, Treatment
 from boxcar.sources.finding import One, Source, Sources, find_sources
 from boxcar.sources.pace import checked_fps
 from boxcar.sources.results import Result, SourceStats
@@ -37,12 +38,13 @@ class Stream:
         max_in_flight: int | None = None,
         live: bool = False,
         fps: float | None = None,
+        treat: Callable[..., Treatment] = lambda _source, **_own: PLAIN,
         on_stop: Callable[[], None] = lambda: None,
     ) -> None:
         batch_size = whole("batch_size", batch_size, 1, math.inf)
         if max_in_flight is not None:
             max_in_flight = whole("max_in_flight", max_in_flight, 1, MOST_IN_FLIGHT)
-        self._live = live
+        self._live, self._treat = live, treat
         self._ready: deque[tuple[Feed, Frame, Detections]] = deque()
         self._workers = Workers(
             send, batch_size=batch_size, max_in_flight=max_in_flight, fps=checked_fps(fps), on_stop=on_stop
@@ -51,9 +53,21 @@ class Stream:
         self._stop = weakref.finalize(self, self._workers.stop)
         self._workers.add([self._feed(source) for source in find_sources(sources)])
 
-    def add(self, name: str, source: One) -> None:
-        """Start reading one more source. Any thread may call this, until the stream has ended."""
-        self._workers.add([self._feed(each) for each in find_sources({name: source})])
+    def add(
+        self,
+        name: str,
+        source: One,
+        *,
+        roi: Sequence[float] | None = None,
+        lines: Iterable[Any] | None = None,
+        zones: Iterable[Any] | None = None,
+    ) -> None:
+        """Start reading one more source. Any thread may call this, until the stream has ended.
+
+        Its own `roi`, `lines` and `zones` take the place of the stream's.
+        """
+        found = find_sources({name: source})
+        self._workers.add([self._feed(each, roi=roi, lines=lines, zones=zones) for each in found])
 
     def remove(self, name: str) -> None:
         """Stop reading a source, and forget its totals, its failure and its results that are on their way.
@@ -99,8 +113,9 @@ class Stream:
     async def __aexit__(self, *_: object) -> None:
         await asyncio.to_thread(self.close)
 
-    def _feed(self, source: Source) -> Feed:
-        return Feed(source, SourceStats(live=self._live and source.kind == "frames"))
+    def _feed(self, source: Source, **own: object) -> Feed:
+        stats = SourceStats(live=self._live and source.kind == "frames")
+        return Feed(source, stats, self._treat(source, **own))
 
     def _step(self) -> Result | Future[None] | None:
         """The next result, else a future to wait on before asking again. None at the end."""

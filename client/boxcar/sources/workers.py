@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from boxcar.contract.errors import BoxcarError, InvalidInputError
+from boxcar.contract.geometry import Region
 from boxcar.contract.pictures import Picture
 from boxcar.results.detections import Detections
 from boxcar.sources.feeds import Feed, Frame
@@ -19,7 +20,7 @@ from boxcar.sources.finding import MAY_BE_LIVE
 from boxcar.sources.queues import Found, Inlet, Queues, Stopped
 from boxcar.sources.reader import Reader, log
 
-Send = Callable[[list[Picture]], list[Future[Detections]]]
+Send = Callable[[list[Picture], list[Region | None]], list[Future[Detections]]]
 
 OPEN_VIDEOS = 8
 """Video files that are read at once. The rest wait their turn; live sources never do."""
@@ -172,7 +173,9 @@ class Workers:
 
     def _detect(self, frames: list[tuple[Feed, Frame]]) -> Found:
         found: Found = []
-        futures = self._send_frames([frame.picture for _, frame in frames])
+        frames = [(feed, feed.ready_to_send(frame)) for feed, frame in frames]
+        regions = [feed.treatment.roi for feed, _ in frames]
+        futures = self._send_frames([frame.picture for _, frame in frames], regions)
         for (feed, frame), future in zip(frames, futures, strict=True):
             try:
                 found.append((feed, frame, future.result()))

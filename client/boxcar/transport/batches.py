@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from boxcar.contract import wire
-from boxcar.contract.errors import InvalidInputError
 from boxcar.contract.geometry import Region
 from boxcar.contract.images import check_pixels, open_image, upright_size
 from boxcar.results.detections import Detections, unpack
@@ -36,20 +35,19 @@ class Job:
     size_hw: Size = (0, 0)
     """Of the upright frame as it was given. A file's is known once it has been read."""
     roi: Region | None = None
-    """A frame on the host is cut to it here, so that only that part travels. The server cuts the others."""
+    """Pixels are cut to it here, so that only that part travels. The server cuts files."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.frame, File):
             self.size_hw = self.frame.shape[0], self.frame.shape[1]
-        if self.roi and isinstance(self.frame, np.ndarray):
+        if self.roi and not isinstance(self.frame, File):
             x1, y1, x2, y2 = self.roi = self.roi.within(*self.size_hw)
             self.frame = self.frame[y1:y2, x1:x2]
 
     @property
-    def region_sent(self) -> Region:
-        return (
-            self.roi if self.roi and isinstance(self.frame, np.ndarray) else Region(0, 0, *self.size_hw[::-1])
-        )
+    def region(self) -> Region:
+        """The part of the frame that the network sees."""
+        return self.roi or Region(0, 0, *self.size_hw[::-1])
 
 
 class Answer(NamedTuple):
@@ -72,8 +70,9 @@ class Batch:
     """Where `stage` put the frames."""
 
     @property
-    def is_on_host(self) -> bool:
-        return isinstance(self.jobs[0].frame, np.ndarray)
+    def roi(self) -> Region | None:
+        """What the server is to cut the frames to."""
+        return None if self.sent_hw else self.jobs[0].roi
 
     def load(self) -> Payload:
         if not self.sent_hw:
@@ -96,7 +95,7 @@ class Batch:
 
     def detections(self, answer: Answer) -> list[tuple[Job, Detections]]:
         jobs = [self.jobs[row] for row in answer.rows]
-        sent = [(self.sent_hw[row], self.jobs[row].region_sent) for row in answer.rows if self.sent_hw]
+        sent = [(self.sent_hw[row], self.jobs[row].region) for row in answer.rows if self.sent_hw]
         sizes_hw, pictures = [job.size_hw for job in jobs], [job.given for job in jobs]
         found = unpack(answer.outputs, self.info, sizes_hw, pictures, sent)
         return list(zip(jobs, found, strict=True))
@@ -113,7 +112,7 @@ def plan(jobs: Iterable[Job], info: wire.ModelInfo, *, shrink: bool, mix_sizes: 
     for job in jobs:
         frame, size = job.frame, None
         if isinstance(frame, File):
-            group: Hashable = File
+            group: Hashable = File, job.roi
             nbytes = frame.nbytes
         else:
             size = frame.shape[0], frame.shape[1]
@@ -137,8 +136,6 @@ def plan(jobs: Iterable[Job], info: wire.ModelInfo, *, shrink: bool, mix_sizes: 
 def _read(job: Job, info: wire.ModelInfo) -> bytes:
     file = job.frame
     assert isinstance(file, File), "files and pixels never share a batch"
-    if file.nbytes > info.max_bytes:
-        raise InvalidInputError(f"the file has {file.nbytes:,} bytes, and the limit is {info.max_bytes:,}")
-    content = file.read()
+    content = file.read(info.max_bytes)
     job.size_hw = upright_size(open_image(content, max_pixels=info.max_pixels))
     return content

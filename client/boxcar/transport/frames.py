@@ -28,7 +28,9 @@ class File:
     nbytes: int
     source: Path | bytes
 
-    def read(self) -> bytes:
+    def read(self, max_bytes: int) -> bytes:
+        if self.nbytes > max_bytes:
+            raise InvalidInputError(f"the file has {self.nbytes:,} bytes, and the limit is {max_bytes:,}")
         try:
             return self.source if isinstance(self.source, bytes) else self.source.read_bytes()
         except OSError as error:

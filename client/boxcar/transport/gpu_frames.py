@@ -1,5 +1,6 @@
 """Frames that are already on a GPU. CuPy loads when the first one arrives."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,12 @@ class GpuFrame:
         self.device_id: int = self._array.device.id
         with cupy().cuda.Device(self.device_id):
             self._written = cupy().cuda.get_current_stream().record()
+
+    def __getitem__(self, window: tuple[slice, slice]) -> "GpuFrame":
+        part = copy.copy(self)
+        part._array = self._array[window]
+        part.shape = part._array.shape
+        return part
 
     def on_device(self) -> Any:
         self._written.synchronize()  # the reader is another thread, on another stream

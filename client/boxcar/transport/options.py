@@ -1,6 +1,7 @@
 """A call's options, checked and turned into the request parameters of one served model."""
 
 from collections.abc import Iterable, Mapping
+from numbers import Real
 from typing import NamedTuple
 
 from boxcar.contract import wire
@@ -13,6 +14,7 @@ from boxcar.contract.parameters import ParameterOptions, write_parameters
 
 MOST_IN_FLIGHT = 4096
 """Each takes a thread."""
+SMALLEST_TILE, LARGEST_TILE, MOST_OVERLAP = 16, 1 << 16, 0.9
 
 Parameters = tuple[tuple[str, wire.Value], ...]
 
@@ -22,6 +24,10 @@ class Options(ParameterOptions, total=False):
 
     masks: bool | None
     """False leaves a segmentation model's masks on the server."""
+    tile: int | None
+    """The side, in the frame's pixels, of overlapping tiles that are looked at besides the whole."""
+    overlap: float | None
+    """The least share of its side that a tile has in common with the next."""
 
 
 def settled(options: Options) -> Options:
@@ -41,6 +47,14 @@ def settled(options: Options) -> Options:
         options["score"] = dict(score)
     if (roi := options.get("roi")) is not None:
         options["roi"] = region("roi", roi)
+    if (tile := options.get("tile")) is not None:
+        options["tile"] = whole("tile", tile, SMALLEST_TILE, LARGEST_TILE)
+    if (overlap := options.get("overlap")) is not None and not (
+        isinstance(overlap, Real) and 0 <= float(overlap) <= MOST_OVERLAP
+    ):
+        raise InvalidInputError(
+            f"overlap must be a share of a tile, from 0 to {MOST_OVERLAP}, got {overlap!r}"
+        )
     return options
 
 
@@ -57,6 +71,3 @@ class Question(NamedTuple):
         unwanted = None if options.get("masks") in (None, True) else wire.MASKS
         outputs = (output.name for output in row_shapes(info) if output.name != unwanted)
         return cls(parameters, (wire.COUNT, *outputs))
-
-    def without(self, name: str) -> "Question":
-        return self._replace(parameters=tuple(pair for pair in self.parameters if pair[0] != name))

@@ -20,6 +20,7 @@ from boxcar.transport.batches import Batch, Job, plan
 from boxcar.transport.by_reference import Segments
 from boxcar.transport.calls import Call
 from boxcar.transport.frames import File, as_frame, snapshot
+from boxcar.transport.hints import ShrinkHint
 from boxcar.transport.link import time_left_s
 from boxcar.transport.options import Options, Question
 from boxcar.transport.replica import Replica
@@ -31,6 +32,8 @@ BATCHES_AHEAD = 4
 """Full batches of one call, for each replica. More would only spend their time in its queue."""
 
 Futures = list[Future[Detections]]
+Regions = Sequence[Region | None]
+"""One for each frame, in place of the call's `roi`."""
 
 
 class _RefusedFrames(InvalidInputError):
@@ -52,6 +55,7 @@ class Scheduler:
         self._hand_in(max_in_flight)
         self._threads = ThreadPoolExecutor(max_in_flight, "boxcar-request")
         self._closing = self._closed = False
+        self.shrink_hint = ShrinkHint()
         self._disconnect = weakref.finalize(self, roster.close)  # also at exit, if never closed
 
     def info(self, call: Call | None = None) -> ModelInfo:
@@ -61,17 +65,17 @@ class Scheduler:
     def check(self, options: Options) -> None:
         self._retrier.run(lambda _replica, info, _deadline: Question.of(options, info))
 
-    def send(self, frames: Sequence[Any], call: Call) -> Futures:
+    def send(self, frames: Sequence[Any], call: Call, regions: Regions = ()) -> Futures:
         """For a caller that will wait. Its own thread sends a lone batch, which saves two hand-overs."""
         futures: Futures = [Future() for _ in frames]
-        batches = self._plan(frames, futures, call)
+        batches = self._plan(frames, regions, futures, call)
         if len(batches) == 1:
             self._send(batches.pop(), call)
         else:
             self._spread(batches, call, through_close=False)
         return futures
 
-    def submit(self, frames: Sequence[Any], call: Call, *, copy: bool) -> Futures:
+    def submit(self, frames: Sequence[Any], call: Call, regions: Regions = (), *, copy: bool) -> Futures:
         """Return without waiting for a server. With `copy`, host frames may be overwritten afterwards."""
         futures: Futures = [Future() for _ in frames]
         if (
@@ -79,14 +83,14 @@ class Scheduler:
             and all(isinstance(frame, np.ndarray) for frame in frames)
             and (info := self._info_by_reference())
         ):
-            batches = self._plan(frames, futures, call, info)
+            batches = self._plan(frames, regions, futures, call, info)
             for batch in batches:
                 spare = self._segments.has_spare(batch.nbytes, self._max_in_flight)
                 batch.stage(self._segments.borrow(batch.nbytes, wait_s=0) if spare else None)
             self._spread(batches, call, through_close=True)
         else:
             frames = list(map(snapshot, frames)) if copy else frames
-            self._start(partial(self._plan_and_send, frames, futures, call))
+            self._start(partial(self._plan_and_send, frames, regions, futures, call))
         return futures
 
     def close(self, wait_s: float, *, finish_submitted: bool) -> None:
@@ -114,14 +118,19 @@ class Scheduler:
         return next((info for replica, info in self._roster.live() if replica.references.is_open), None)
 
     def _plan(
-        self, frames: Sequence[Any], futures: Futures, call: Call, info: ModelInfo | None = None
+        self,
+        frames: Sequence[Any],
+        regions: Regions,
+        futures: Futures,
+        call: Call,
+        info: ModelInfo | None = None,
     ) -> deque[Batch]:
         """A frame that is in no batch has failed already."""
         try:
-            jobs, roi = [], cast(Region | None, call.options.get("roi"))
+            jobs, regions = [], regions or [cast(Region | None, call.options.get("roi"))] * len(frames)
             for position, (given, future) in enumerate(zip(frames, futures, strict=True)):
                 try:
-                    jobs.append(Job(as_frame(given, position), given, future, roi=roi))
+                    jobs.append(Job(as_frame(given, position), given, future, roi=regions[position]))
                 except InvalidInputError as error:
                     if not call.skips_bad_frames:
                         raise
@@ -132,11 +141,11 @@ class Scheduler:
             _fail(futures, call, error)
             return deque()
 
-    def _plan_and_send(self, frames: Sequence[Any], futures: Futures, call: Call) -> None:
+    def _plan_and_send(self, frames: Sequence[Any], regions: Regions, futures: Futures, call: Call) -> None:
         if failure := call.failure or (BoxcarError(CLOSED) if self._closed else None):
             _fail(futures, call, failure)
             return
-        batches = self._plan(frames, futures, call)
+        batches = self._plan(frames, regions, futures, call)
         if len(batches) == 1:
             self._send(batches.pop(), call)
         else:
@@ -206,6 +215,8 @@ class Scheduler:
             job.future.set_exception(error)
         else:
             for job, detections in found:
+                if not call.options.get("tile"):
+                    self.shrink_hint.consider(batch.info.canvas, job.size_hw, job.roi)
                 job.future.set_result(detections)
 
     def _request(self, batch: Batch, call: Call) -> list[tuple[Job, Detections]]:
@@ -222,9 +233,7 @@ class Scheduler:
     def _ask(
         self, batch: Batch, options: Options, replica: Replica, info: ModelInfo, deadline: float
     ) -> list[tuple[Job, Detections]]:
-        question = Question.of(options, info)
-        if batch.is_on_host:  # Its frames have been cut already.
-            question = question.without("roi")
+        question = Question.of({**options, "roi": batch.roi}, info)
         parts = [batch]
         if info is not batch.info:  # during a roll-out this replica's model may have other sizes and limits
             parts = plan(batch.jobs, info, shrink=self._shrink, mix_sizes=replica.references.is_open)

@@ -1,0 +1,1 @@
+"""What needs time or a whole picture: tiles, tracks, lines and zones."""

@@ -1,0 +1,140 @@
+"""Where a box will be: a Kalman filter at constant velocity, for frames that come at any times.
+
+Variances are in units of the box's own sides, so one set of constants serves any size of object, and the
+two axes share one covariance. It is written on floats because a frame has too few boxes to repay NumPy.
+docs/analytics.md says how the constants were chosen.
+"""
+
+import copy
+import math
+from collections.abc import Sequence
+
+CENTRE_NOISE = 0.12**2
+SIZE_NOISE = 0.12**2
+"""With `CENTRE_NOISE`, the variance of a detector's error."""
+HEIGHT_WEIGHT = 1.8
+"""Heights are steadier than widths, which change as objects stride, turn and pass one another."""
+DOUBT = 0.7
+"""A box of an unexpected size is often half hidden, or holds two objects. It moves the estimate less."""
+FIRST_SPEED = 2.0
+"""The variance of a new object's speed, in sides a second."""
+NOISY_STEP = 0.35
+SPEED_DRIFT = 0.025
+SIZE_DRIFT = 0.025
+"""With `SPEED_DRIFT`, the variance that a second adds."""
+AGILITY = 2.5
+LAG_MEMORY = 0.7
+"""Errors that keep pointing one way mean a turn, so their running mean raises the speed's drift."""
+PARKED_WITHIN = 0.25
+PARKED_AFTER_S = 1.5
+HORIZON_S = 3600.0
+PARKED_HORIZON_S = 0.5
+"""However long a parked object is hidden, its place is as certain as after this time."""
+
+
+class Motion:
+    """A box is its centre and the logarithms of its width and height."""
+
+    __slots__ = (
+        "_covariance",
+        "_drift",
+        "_home",
+        "_lag",
+        "_log_height",
+        "_log_width",
+        "_size_variance",
+        "_speed_x",
+        "_speed_y",
+        "height",
+        "parked_s",
+        "seen_s",
+        "width",
+        "x",
+        "y",
+    )
+
+    def __init__(self, box: Sequence[float], time_s: float) -> None:
+        self.x, self.y, self._log_width, self._log_height = box
+        self.width, self.height = math.exp(self._log_width), math.exp(self._log_height)
+        self.seen_s = time_s
+        self.parked_s = 0.0
+        """How long it had stood in one place when last seen, or 0 if that was only briefly."""
+        self._speed_x = self._speed_y = 0.0
+        self._covariance = CENTRE_NOISE, 0.0, FIRST_SPEED
+        self._size_variance = SIZE_NOISE
+        self._lag, self._drift = (0.0, 0.0), SPEED_DRIFT
+        self._home = self.x, self.y, time_s
+
+    def expect(self, time_s: float) -> tuple[float, ...]:
+        """The box at this time, the reciprocal of each value's deviation, and the log of their spread."""
+        x, y, place, _, _, size = self._predict(time_s)
+        place, size = place + CENTRE_NOISE, size + SIZE_NOISE
+        by_place, by_size = place**-0.5, size**-0.5
+        spread = math.log(place * size / (CENTRE_NOISE * SIZE_NOISE))
+        by_x, by_y = by_place / self.width, by_place / self.height
+        return x, y, self._log_width, self._log_height, by_x, by_y, by_size, by_size * HEIGHT_WEIGHT, spread
+
+    def correct(self, box: Sequence[float], time_s: float) -> None:
+        if not self._covariance[1] and time_s > self.seen_s:
+            self._allow_for_first_step(box, time_s - self.seen_s)
+        x, y, place, both, speed, size = self._predict(time_s)
+        off_width, off_height = box[2] - self._log_width, box[3] - self._log_height
+        doubt = 1 + DOUBT * (off_width**2 + off_height**2) / (size + SIZE_NOISE)
+        gain, speed_gain = place / (place + doubt * CENTRE_NOISE), both / (place + doubt * CENTRE_NOISE)
+        off_x, off_y = box[0] - x, box[1] - y
+        self.x, self.y = x + gain * off_x, y + gain * off_y
+        self._speed_x += speed_gain * off_x
+        self._speed_y += speed_gain * off_y
+        self._covariance = (1 - gain) * place, (1 - gain) * both, speed - speed_gain * both
+
+        weight = (1 - LAG_MEMORY) * (place + doubt * CENTRE_NOISE) ** -0.5
+        lag_x = LAG_MEMORY * self._lag[0] + weight * off_x / self.width
+        lag_y = LAG_MEMORY * self._lag[1] + weight * off_y / self.height
+        self._lag, self._drift = (
+            (lag_x, lag_y),
+            SPEED_DRIFT * (1 + AGILITY * (lag_x * lag_x + lag_y * lag_y)) ** 2,
+        )
+
+        gain = size / (size + doubt * SIZE_NOISE)
+        self._log_width += gain * off_width
+        self._log_height += gain * off_height
+        self._size_variance = (1 - gain) * size
+        self.width, self.height = math.exp(self._log_width), math.exp(self._log_height)
+
+        self.seen_s = time_s
+        self._note_parking()
+
+    def _allow_for_first_step(self, box: Sequence[float], step_s: float) -> None:
+        """A step that noise cannot explain shows an object that is faster than most."""
+        step = math.hypot((box[0] - self.x) / self.width, (box[1] - self.y) / self.height)
+        speed = (step * step - NOISY_STEP**2) / max(step_s, 1e-3) ** 2
+        self._covariance = self._covariance[0], 0.0, max(self._covariance[2], speed)
+
+    def _note_parking(self) -> None:
+        x, y, since_s = self._home
+        if abs(self.x - x) > PARKED_WITHIN * self.width or abs(self.y - y) > PARKED_WITHIN * self.height:
+            self._home, self.parked_s = (self.x, self.y, self.seen_s), 0.0
+        elif self.seen_s - since_s > PARKED_AFTER_S:
+            self.parked_s = self.seen_s - since_s
+
+    def turned(self) -> "Motion":
+        """The same object, had it stopped or turned at once when it was last seen."""
+        turned = copy.copy(self)
+        speed = (self._speed_x / self.width) ** 2 + (self._speed_y / self.height) ** 2
+        turned._speed_x = turned._speed_y = 0.0
+        turned._covariance = self._covariance[0], 0.0, self._covariance[2] + speed
+        return turned
+
+    def _predict(self, time_s: float) -> tuple[float, float, float, float, float, float]:
+        """The centre, the covariance of place and speed, and the variance of the size."""
+        step_s = min(time_s - self.seen_s, PARKED_HORIZON_S if self.parked_s else HORIZON_S)
+        place, both, speed = self._covariance
+        drift = self._drift * step_s
+        return (
+            self.x + self._speed_x * step_s,
+            self.y + self._speed_y * step_s,
+            place + step_s * (2 * both + step_s * (speed + drift / 3)),
+            both + step_s * (speed + drift / 2),
+            speed + drift,
+            self._size_variance + SIZE_DRIFT * step_s,
+        )
