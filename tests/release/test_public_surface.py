@@ -15,6 +15,7 @@ from tritonclient.grpc.model_config_pb2 import DataType
 import boxcar
 import boxcar_build
 import boxcar_cli
+import boxcar_server
 from boxcar.contract import wire as _wire
 from boxcar.contract.fingerprint import FINGERPRINT, fingerprint
 from boxcar.transport.options import Options
@@ -74,7 +75,7 @@ def members(name, kind):
 def test_python(toy_server):
     lines = [f"Client option {name}" for name in Options.__annotations__]
     lines += [f"Client transport {name}" for name in typing.get_args(Transport)]
-    for package in (boxcar, boxcar_build):
+    for package in (boxcar, boxcar_build, boxcar_server):
         for name in package.__all__:
             describe = members if inspect.isclass(getattr(package, name)) else arguments
             lines += describe(f"{package.__name__}.{name}", getattr(package, name))

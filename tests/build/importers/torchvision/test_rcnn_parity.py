@@ -160,7 +160,7 @@ def test_mask_rcnn_through_triton(rcnn, photos, assert_parity, tmp_path):
         Image.fromarray(np.pad(photos[0], [(30, 9), (70, 9), (0, 0)])).save(padded := tmp_path / "padded.png")
         part = client.detect(padded, roi=(70, 30, 70 + photos[0].shape[1], 30 + photos[0].shape[0]))
         np.testing.assert_allclose(part.boxes_xyxy - [70, 30, 70, 30], found[0].boxes_xyxy, atol=0.01)
-        assert (part.full_masks()[:, 30:-9, 70:-9] == found[0].full_masks()).mean() > 0.9999
+        np.testing.assert_array_equal(part.box_masks, found[0].box_masks)
 
         best = int(found[0].class_ids[0])
         others = found[0].scores[found[0].class_ids != best]
