@@ -39,6 +39,7 @@ from boxcar_server.stages.stage import CANDIDATES, FOUND, TABLE, run_stages
 
 BATCH, IOU = 8, 0.45
 SPEED_UPS = {0.25: 30, 0.001: 15}
+PER_LEVEL = ("picodet-s-raw", "nanodet-m-320", "scrfd-500m", "yunet-n-640")
 median_ms = functools.partial(local.median_ms, seconds=0.15)
 
 
@@ -81,6 +82,16 @@ def post_processing(
         report.add(Row(what, model, "the engine", gpu_ms, stage_ms["backbone"], at_most=0.1))
     candidates = [array.get() for array in tensors[CANDIDATES]]
     report.add(nms_alone(f"score {score}", model, *candidates[:3], candidates[4], tensors[TABLE].get()))
+
+
+def per_level(model: str, detector: Detector, frames: Sequence[Array]) -> Row:
+    """These engines are so small that the target is a tenth of their time or 0.06 ms, whichever is more."""
+    stage_ms = {name: seconds * 1000 for name, seconds in detector.stage_times(frames).items()}
+    tensors, engine_ms = detector.trace(frames), stage_ms["backbone"]
+    ours_ms = graph_seconds(lambda: run_stages(detector.slot.stages[2:], tensors))[0] * 1000
+    details = {"candidates": tensors[CANDIDATES].counts.get().tolist(), "stage_ms": stage_ms}
+    what, target = f"Decode + NMS, batch {BATCH}, score 0.25", max(0.1, round(0.06 / engine_ms, 3))
+    return Row(what, model, "the engine", ours_ms, engine_ms, at_most=target, details=details)
 
 
 def nms_alone(
@@ -139,16 +150,21 @@ def in_engine(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--json", type=Path, metavar="FILE")
-    report = Report(parser.parse_args().json)
+    parser.add_argument("--models", nargs="+", choices=MODELS + PER_LEVEL, default=MODELS + PER_LEVEL)
+    arguments = parser.parse_args()
+    report = Report(arguments.json)
     frames = [
         decode_image(path.read_bytes()) for path in sorted((DATA / "coco" / "images").iterdir())[:BATCH]
     ]
-    for model in MODELS:
+    for model in arguments.models:
         with report.attempt(model), tempfile.TemporaryDirectory() as folder:
             spec = build(DATA / "models" / f"{model}.onnx", folder, topology="fused", device="gpu")
             networks = network_folder(Path(folder), spec)
             detector = Detector(spec, networks)
             with detector.slot.stream:
+                if model in PER_LEVEL:
+                    report.add(per_level(model, detector, frames))
+                    continue
                 for score in SPEED_UPS:
                     with report.attempt(f"{model}, score {score}"):
                         post_processing(report, model, detector, frames, score)

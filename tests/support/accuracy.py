@@ -36,3 +36,4 @@ def assert_expected_accuracy(model_file, data, *, on_a_gpu_within=0.005, **spec_
     assert spec.networks["backbone"].batches
     assert accuracy.box_ap == pytest.approx(expected["box_ap"], abs=within)
     assert accuracy.mask_ap == pytest.approx(expected.get("mask_ap"), abs=0.01)
+    return spec

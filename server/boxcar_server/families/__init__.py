@@ -29,6 +29,7 @@ from boxcar_server.families import (
     yolov8_levels,
     yolov10,
     yolox,
+    yolox_levels,
     yunet,
 )
 from boxcar_server.families.family import Family
@@ -37,7 +38,7 @@ from boxcar_server.spec import BACKBONE, Spec
 
 _MODULES = (
     *(yolov8, yolo_pose, yolo_obb, yolov10, yolo_obb_end2end, yolov5, yolov5_face, yolov6, yolov4, yolox),
-    *(yolov8_levels, nanodet, nanodet_plus, picodet, rtmdet, scrfd, yunet),
+    *(yolov8_levels, yolox_levels, nanodet, nanodet_plus, picodet, rtmdet, scrfd, yunet),
     *(ssd, detr, rtdetr, rfdetr, decoded),
 )
 FAMILIES: dict[str, Family] = {module.FAMILY.name: module.FAMILY for module in _MODULES}

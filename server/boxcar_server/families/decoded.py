@@ -48,7 +48,7 @@ def _companions(sample: Sample, roles: Mapping[str, str]) -> dict[str, str]:
         sample.outputs[roles["scores"]],
         [each for each in sample.of_rank(4) if each != roles["boxes"]],
     )
-    found = {}
+    found: dict[str, str] = {}
     for name in beside(roles["boxes"], sample, roles["scores"]):
         values = sample.outputs[name][0]
         if len(maps) == 1 and values.shape[1] == sample.outputs[maps[0]].shape[1]:

@@ -11,6 +11,8 @@ from boxcar_server.families.grids import are_on_grids
 
 LOW, HIGH = 0.005, 0.03
 """On noise, the median of a class's scores is under the first. No trained class reaches the second."""
+NO = -2
+"""On noise, the median of a class's logits is under this."""
 
 
 def are_probabilities(values: Array) -> bool:
@@ -20,7 +22,7 @@ def are_probabilities(values: Array) -> bool:
 
 def are_logits(values: Array) -> bool:
     """Whether every column of (..., classes) says "no" for most rows, as those before a sigmoid do."""
-    return bool(values.size) and bool(np.all(medians(values) < -2))
+    return bool(values.size) and bool(np.all(medians(values) < NO))
 
 
 def are_class_ids(values: Array) -> bool:

@@ -31,6 +31,8 @@ class Sample:
     """The kinds of node in its graph."""
     feeds: Mapping[str, Set[str]] = field(default_factory=dict)
     """For each output, the others that are computed from it."""
+    kernels: frozenset[int] = frozenset()
+    """The heights of its convolutions' kernels."""
 
     @functools.cached_property
     def outputs(self) -> Mapping[str, Array]:

@@ -1,7 +1,4 @@
-"""Heads that end in raw maps for each level. The build joins the levels into rows, the finest first.
-
-Boxes stay as the network coded them, so that the kernels decode those of the candidates alone.
-"""
+"""Heads that end in raw maps for each level. The build joins the levels into rows, the finest first."""
 
 import itertools
 import math
@@ -12,9 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from boxcar_server.arrays import Array
-from boxcar_server.families.evidence import activation_for, are_logits, are_probabilities, medians
+from boxcar_server.families.evidence import activation_for, are_logits, are_probabilities
 from boxcar_server.families.family import Match, Sample
-from boxcar_server.families.grids import PYRAMIDS, STRIDES, anchors_for, cell_count, grid_size, grid_strides
+from boxcar_server.families.grids import (
+    PYRAMIDS,
+    STRIDES,
+    anchors_for,
+    cell_anchors,
+    cell_count,
+    grid_size,
+    grid_strides,
+)
 from boxcar_server.families.tensor import Tensor, concatenate
 from boxcar_server.ops.head import Head
 from boxcar_server.spec import Spec
@@ -28,26 +33,33 @@ class Levels(NamedTuple):
     parts: list[Tensor]
     """Each is [1,A,columns], joined from one output of every level. The narrowest comes first."""
     prototypes: Tensor | None = None
+    came_joined: bool = False
+    """The file joins the levels itself, so only the number of rows shows them."""
 
     @property
     def scores(self) -> list[Tensor]:
-        """The parts that are probabilities or logits."""
-        return [part for part in self.parts if are_probabilities(part.values) or are_logits(part.values)]
+        return [part for part in self.parts if _are_scores(part)]
 
     @property
     def geometry(self) -> list[Tensor]:
-        return [part for part in self.parts if part not in self.scores]
+        return [part for part in self.parts if not _are_scores(part)]
+
+    def cells(self, sample: Sample) -> list[Array]:
+        """The corner of each row's cell, (A, 2), and its stride in x and y, (A, 2)."""
+        return np.split(cell_anchors(sample.height, sample.width, self.strides, 0, self.per_cell), 2, axis=1)
 
     def match(
         self, sample: Sample, roles: Mapping[str, Tensor], *, likely: bool = True, **more: Any
     ) -> Match:
+        """`roles` are those that `read_levels` reads. A likely match takes its family's pre-processing."""
         scores, fault = roles["scores"].values, None
         if sample.head.strides not in (None, self.strides):
             fault = f"Its levels have the strides {list(self.strides)}. Leave `head.strides` out."
         head = {"strides": self.strides, **activation_for(scores)}
-        if "landmarks" in roles:
-            head["keypoints"] = roles["landmarks"].shape[2] // 2
-        return Match(roles, scores.shape[2], likely, head, fault=fault, **more)
+        for role, columns in (("landmarks", 2), ("keypoints", 3)):
+            if role in roles:
+                head["keypoints"] = roles[role].shape[2] // columns
+        return Match(roles, scores.shape[2], likely, head, fault=fault, conventional=likely, **more)
 
 
 class _Reading(NamedTuple):
@@ -72,8 +84,25 @@ def find_levels(sample: Sample) -> Levels | None:
     return levels._replace(prototypes=sample.tensors[finest]) if levels else _already_joined(sample)
 
 
+def read_levels(outputs: Mapping[str, Array], spec: Spec, *, offset: float, distances: bool = True) -> Head:
+    """Lengths are in strides, from a point `offset` strides inside the corner of each row's cell.
+
+    Boxes stay as the network coded them, so that the kernels decode those of the candidates alone.
+    """
+    boxes, size = outputs["boxes"], (spec.input.height, spec.input.width)
+    per_cell = max(1, boxes.shape[1] // max(1, cell_count(*size, spec.head.strides or ())))
+    roles = ("objectness", "landmarks", "keypoints", "coefficients", "prototypes")
+    return Head(
+        boxes=boxes,
+        scores=outputs["scores"],
+        anchors_cxcywh=anchors_for(boxes.shape[1], spec, offset=offset, per_cell=per_cell),
+        distances=distances,
+        **{role: outputs[role] for role in roles if role in outputs},
+    )
+
+
 def _readings(tensor: Tensor, sample: Sample, per_cell: int) -> Iterator[_Reading]:
-    if tensor.operator == "Transpose":  # the levels between them are better evidence than one output was
+    if tensor.operator == "Transpose":  # All the levels together show a layout better than one output did.
         tensor = tensor.transpose(*np.argsort(tensor.attributes["perm"]).tolist())
     shape = tensor.shape[1:]
     for stride in STRIDES:
@@ -109,43 +138,15 @@ def _gather(options: Sequence[Sequence[_Reading]], per_cell: int) -> Levels | No
 
 def _kind(rows: Tensor) -> tuple[int, bool, float]:
     """Orders a level's parts alike at every level, even where two are equally wide."""
-    is_score = are_probabilities(rows.values) or are_logits(rows.values)
-    return rows.shape[2], not is_score, float(np.median(rows.values))
+    return rows.shape[2], not _are_scores(rows), float(np.median(rows.values))
+
+
+def _are_scores(rows: Tensor) -> bool:
+    return are_probabilities(rows.values) or are_logits(rows.values)
 
 
 def _already_joined(sample: Sample) -> Levels | None:
     counts = {tensor.shape[1] for tensor in sample.tensors.values()}
     if len(counts) != 1 or sample.of_rank(4) or (strides := grid_strides(counts.pop(), sample)) is None:
         return None
-    parts = sorted(sample.tensors.values(), key=_kind)
-    return Levels(strides, 1, parts) if all(part.shape[2] != 4 for part in parts) else None
-
-
-def count_bins(sides: Tensor) -> int:
-    """How many bins each side has, if these could be their logits; else 0."""
-    bins, spare = divmod(sides.shape[2], 4)
-    if bins < 5 or spare or np.abs(medians(sides.values)).max() > 30:  # those are pixels
-        return 0
-    return bins if sum(map(are_probabilities, sides.values[0].T)) < bins else 0
-
-
-def are_in_pixels(levels: Levels, sample: Sample) -> bool:
-    """Whether the sides are. At the coarsest level they reach a few strides, which is many pixels."""
-    cells = cell_count(sample.height, sample.width, levels.strides[-1:])
-    sides = next(part for part in levels.geometry if part.shape[2] == 4)
-    return bool(np.median(sides.values[0, -cells:]) > levels.strides[-1] / 2)
-
-
-def read_levels(outputs: Mapping[str, Array], spec: Spec, *, offset: float, distances: bool = True) -> Head:
-    """Lengths are in strides, from a point `offset` strides inside the corner of each row's cell."""
-    boxes, size = outputs["boxes"], (spec.input.height, spec.input.width)
-    per_cell = max(1, boxes.shape[1] // max(1, cell_count(*size, spec.head.strides or ())))
-    return Head(
-        boxes=boxes,
-        scores=outputs["scores"],
-        anchors_cxcywh=anchors_for(boxes.shape[1], spec, offset=offset, per_cell=per_cell),
-        distances=distances,
-        landmarks=outputs.get("landmarks"),
-        coefficients=outputs.get("coefficients"),
-        prototypes=outputs.get("prototypes"),
-    )
+    return Levels(strides, 1, sorted(sample.tensors.values(), key=_kind), came_joined=True)

@@ -4,9 +4,8 @@ from collections.abc import Mapping
 
 from boxcar_server.arrays import Array
 from boxcar_server.families.family import Family, Match, Sample
-from boxcar_server.families.levels import Levels, count_bins, find_levels, read_levels
-from boxcar_server.families.rows import leading_probabilities
-from boxcar_server.families.tensor import Tensor
+from boxcar_server.families.levels import read_levels
+from boxcar_server.families.sides import YOLO_BINS, Sides, find_sides
 from boxcar_server.ops.head import Head
 from boxcar_server.spec import Spec
 from boxcar_server.spec.input import Input
@@ -16,18 +15,12 @@ INPUT = Input(channels="bgr", mean=(103.53, 116.28, 123.675), std=(57.375, 57.12
 EFFICIENTNET_LITE = {"mean": (127, 127, 127), "std": (128, 128, 128)}
 
 
-def find_scores_and_bins(sample: Sample) -> tuple[Levels, dict[str, Tensor]] | None:
-    """The two come apart, or in one tensor with the scores first. YOLOv8's 16 bins are left to its family."""
-    levels = find_levels(sample)
-    if levels is None or levels.per_cell != 1 or levels.prototypes:
+def find_bins(sample: Sample) -> Sides | None:
+    """Scores and bins, and nothing else. YOLOv8's number of bins is left to its family."""
+    found = find_sides(sample)
+    if found is None or found.levels.per_cell != 1 or found.levels.prototypes or found.others:
         return None
-    if len(levels.parts) == 1 and (classes := leading_probabilities(levels.parts[0].values[0])):
-        scores, sides = levels.parts[0].columns(0, classes), levels.parts[0].columns(classes)
-    elif len(levels.scores) == 1 == len(levels.geometry):
-        scores, sides = levels.scores[0], levels.geometry[0]
-    else:
-        return None
-    return (levels, {"boxes": sides, "scores": scores}) if count_bins(sides) not in (0, 16) else None
+    return None if found.bins in (1, YOLO_BINS) else found
 
 
 def is_paddles(sample: Sample) -> bool:
@@ -35,13 +28,13 @@ def is_paddles(sample: Sample) -> bool:
 
 
 def match(sample: Sample) -> Match | None:
-    if (found := find_scores_and_bins(sample)) is None:
+    if (found := find_bins(sample)) is None or is_paddles(sample):
         return None
-    levels, roles = found
-    likely = len(levels.strides) == 3 and count_bins(roles["boxes"]) in USUAL_BINS and not is_paddles(sample)
-    # Of NanoDet's own backbones, only EfficientNet-Lite uses ReLU6, and only it has another normalisation.
-    canvas = EFFICIENTNET_LITE if "Clip" in sample.operators and "LeakyRelu" not in sample.operators else {}
-    return levels.match(sample, roles, likely=likely, input=canvas, conventional=likely)
+    # Of NanoDet's backbones, only EfficientNet-Lite has ReLU6, 5x5 kernels and another normalisation.
+    lite = "Clip" in sample.operators and not sample.operators & {"LeakyRelu", "HardSigmoid", "Div"}
+    likely = len(found.levels.strides) == 3 and found.bins in USUAL_BINS and (lite or 5 not in sample.kernels)
+    canvas, condition = EFFICIENTNET_LITE if lite else {}, "if it measures sides from each cell's centre"
+    return found.levels.match(sample, found.roles, likely=likely, input=canvas, condition=condition)
 
 
 def read(outputs: Mapping[str, Array], spec: Spec) -> Head:

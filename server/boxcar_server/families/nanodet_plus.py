@@ -11,11 +11,12 @@ from boxcar_server.spec import Spec
 
 
 def match(sample: Sample) -> Match | None:
-    if (found := nanodet.find_scores_and_bins(sample)) is None or nanodet.is_paddles(sample):
+    if (found := nanodet.find_bins(sample)) is None or nanodet.is_paddles(sample):
         return None
-    levels, roles = found
-    likely = len(levels.strides) == 4 and len(levels.parts) == 1
-    return levels.match(sample, roles, likely=likely, conventional=likely)
+    levels, condition = found.levels, "if it measures sides from each cell's corner"
+    # PicoDet has four levels too, and another activation.
+    likely = len(levels.strides) == 4 and found.bins in nanodet.USUAL_BINS and "LeakyRelu" in sample.operators
+    return levels.match(sample, found.roles, likely=likely, condition=condition)
 
 
 def read(outputs: Mapping[str, Array], spec: Spec) -> Head:

@@ -1,49 +1,51 @@
 """YOLOv8 cut before its decoding: for each level, four sides of 16 bins from the cell's centre, and scores.
 
-YOLO26 has no bins, and gives each side as one distance.
+YOLO26 and YOLOv6 have no bins, and give each side as one distance.
 """
 
 from collections.abc import Mapping
 
+import numpy as np
+
 from boxcar_server.arrays import Array
-from boxcar_server.families.evidence import are_logits, are_offsets, are_probabilities
+from boxcar_server.families.evidence import NO, has_stray_columns, medians
 from boxcar_server.families.family import Family, Match, Sample
-from boxcar_server.families.levels import Levels, are_in_pixels, count_bins, find_levels, read_levels
+from boxcar_server.families.levels import read_levels
 from boxcar_server.families.rows import is_rotated
+from boxcar_server.families.sides import YOLO_BINS, Sides, are_in_pixels, find_sides
+from boxcar_server.families.tensor import Tensor, concatenate
 from boxcar_server.ops.head import Head
 from boxcar_server.spec import Spec
 
-SIDES = 4 * 16
-
 
 def match(sample: Sample) -> Match | None:
-    levels = find_levels(sample)
-    if levels is None or levels.per_cell != 1 or is_rotated(sample):
+    found = find_sides(sample)
+    if found is None or found.levels.per_cell != 1 or found.bins not in (1, YOLO_BINS) or is_rotated(sample):
         return None
-    levels = levels if levels.scores else _split(levels)
-    geometry, roles = levels.geometry, {}
-    if levels.prototypes:
-        fitting = [part for part in geometry if part.shape[2] == levels.prototypes.shape[1]]
-        roles = {"coefficients": fitting[0], "prototypes": levels.prototypes} if len(fitting) == 1 else {}
-        geometry = [part for part in geometry if part not in roles.values()]
-    if len(levels.scores) != 1 or [part.shape[2] for part in geometry] not in ([SIDES], [4]):
+    if has_stray_columns(found.roles["scores"].values, sample) or (extras := _extras(found, sample)) is None:
         return None
-    roles |= {"boxes": geometry[0], "scores": levels.scores[0]}
-    if geometry[0].shape[2] == SIDES:
-        return levels.match(sample, roles, conventional=True) if count_bins(geometry[0]) else None
-    if are_offsets(geometry[0].values) or are_in_pixels(levels, sample):
+    if found.bins == 1 and are_in_pixels(found, sample):
         return None
-    likely = sample.metadata.get("author") == "Ultralytics"
-    return levels.match(sample, roles, likely=likely, condition="if it is a YOLO26")
+    likely = found.bins == YOLO_BINS or sample.metadata.get("author") == "Ultralytics"
+    condition = "if it measures sides from each cell's centre, as YOLO26 and YOLOv6 do"
+    return found.levels.match(sample, found.roles | extras, likely=likely, condition=condition)
 
 
-def _split(levels: Levels) -> Levels:
-    """Before the decoding, Ultralytics joins each level's sides and scores in one tensor."""
-    joined = levels.parts[-1]
-    scores = joined.columns(SIDES)
-    if not (are_logits(scores.values) or are_probabilities(scores.values)):
-        return levels
-    return levels._replace(parts=[*levels.parts[:-1], joined.columns(0, SIDES), scores])
+def _extras(found: Sides, sample: Sample) -> dict[str, Tensor] | None:
+    """The roles of masks or keypoints. None if the rows hold anything else."""
+    widths, prototypes = [part.shape[2] for part in found.others], found.levels.prototypes
+    if prototypes:
+        fits = widths == [prototypes.shape[1]]
+        return {"coefficients": found.others[0], "prototypes": prototypes} if fits else None
+    if len(widths) != 1 or found.bins == 1 or widths[0] % 3 or widths[0] < 6:
+        return None if widths else {}
+    points = found.others[0].reshape(-1, widths[0] // 3, 3)
+    typical = medians(points.values[..., :2].reshape(points.shape[1], -1))
+    if np.abs(typical).max() > -NO:  # Raw keypoints lie near their cell, in units of two strides.
+        return None
+    corners, strides = (each[:, None] for each in found.levels.cells(sample))
+    decoded = [points.columns(0, 2) * (2 * strides) + corners, points.columns(2).sigmoid()]
+    return {"keypoints": concatenate(decoded, axis=3).reshape(-1, widths[0])}
 
 
 def read(outputs: Mapping[str, Array], spec: Spec) -> Head:

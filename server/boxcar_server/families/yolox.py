@@ -21,8 +21,7 @@ def match(sample: Sample) -> Match | None:
     strides = sample.head.strides or grid_strides(len(rows.values), sample)
     if strides is None or "prototypes" in rows.roles:
         return None
-    centres = rows.values[:, :2]
-    undecoded = bool(np.median(np.abs(centres)) < 4 and np.mean(centres < 0) > 0.01)
+    undecoded = are_undecoded(rows.values)
     head = activation_for(rows.values[:, 5:])
     if undecoded:
         head["strides"] = strides
@@ -31,6 +30,11 @@ def match(sample: Sample) -> Match | None:
     else:
         return None
     return Match(rows.roles, rows.values.shape[1] - 5, undecoded, head, conventional=undecoded)
+
+
+def are_undecoded(rows: Array) -> bool:
+    centres = rows[:, :2]
+    return bool(np.median(np.abs(centres)) < 4 and np.mean(centres < 0) > 0.01)
 
 
 def read(outputs: Mapping[str, Array], spec: Spec) -> Head:

@@ -18,7 +18,7 @@ def match(sample: Sample) -> Match | None:
     *factors, boxes, landmarks = levels.parts
     first, second = (each if are_probabilities(each.values) else each.sigmoid() for each in factors)
     roles = {"boxes": boxes, "scores": first.sqrt() * second.sqrt(), "landmarks": landmarks}
-    return levels.match(sample, roles, conventional=True)
+    return levels.match(sample, roles)
 
 
 def read(outputs: Mapping[str, Array], spec: Spec) -> Head:

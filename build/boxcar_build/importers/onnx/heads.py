@@ -9,7 +9,7 @@ import onnx
 
 from boxcar.contract.errors import InvalidInputError
 from boxcar_build.importers.imported import Note
-from boxcar_build.importers.onnx.graph import output_names, pruned
+from boxcar_build.importers.onnx.graph import attributes_of, output_names, pruned
 from boxcar_build.importers.onnx.outputs import add_tensors, first_frame, laid_out, put_batch_first
 from boxcar_build.importers.onnx.provenance import class_count, feeds, refuse_rounded_scores, varying_outputs
 from boxcar_build.importers.onnx.recognition import Evidence, recognise, recognise_cut
@@ -53,7 +53,9 @@ def find_head(
     }
     operators = frozenset(node.op_type for node in model.graph.node)
     height, width = frames.shape[2:]
-    sample = Sample(tensors, height, width, metadata, classes, asked.head, operators, feeds(model))
+    convolutions = (attributes_of(node) for node in model.graph.node if node.op_type == "Conv")
+    kernels = frozenset(each["kernel_shape"][0] for each in convolutions if "kernel_shape" in each)
+    sample = Sample(tensors, height, width, metadata, classes, asked.head, operators, feeds(model), kernels)
     if cut:
         refuse_rounded_scores(model)
         family, match = recognise_cut(sample, cut, asked.family)

@@ -13,6 +13,7 @@ from boxcar_build.importers.imported import Note
 from boxcar_build.importers.onnx.dataflow import UntraceableError
 from boxcar_build.importers.onnx.provenance import is_computed_from
 from boxcar_build.importers.onnx.surgery import Cut
+from boxcar_server.arrays import Array
 from boxcar_server.families import FAMILIES, decoded, family_named
 from boxcar_server.families.evidence import activation_for, are_probabilities, are_scores
 from boxcar_server.families.family import Family, Match, Sample
@@ -157,16 +158,22 @@ def _heads_among(evidence: Evidence) -> list[tuple[str, ...]]:
                 for match in part.matches().values()
             ):
                 heads.append(names)
-    rows = {outputs[name].shape[1] for head in heads for name in head if outputs[name].ndim == 3}
+    rows = {_rows(outputs[name]) for head in heads for name in head}
+    rows |= {sum(_rows(outputs[name]) for name in head) for head in heads}  # as levels that are joined
     others = [outputs[name] for name in outputs.keys() - {name for head in heads for name in head}]
     # A few values for each row may be a class, an objectness or an angle. Many are masks or embeddings.
     harmless = all(
-        each.shape[1] not in rows
-        or (each[0, 0].size >= 8 and not (each.ndim == 3 and are_probabilities(each)))
+        _rows(each) not in rows or (each.size >= 8 * _rows(each) and not are_probabilities(each))
         for each in others
     )
     # Which boxes go with which scores or prototypes is in doubt where several heads have them apart.
     return heads if harmless and sum(len(head) > 1 for head in heads) < 2 else []
+
+
+def _rows(output: Array) -> int:
+    """A map has a row for each cell."""
+    is_map = output.ndim == 4 and output.shape[2:] != (1, 4)
+    return int(output[0, 0].size if is_map else output.shape[1])
 
 
 def _check_activation(sample: Sample, needed: str) -> None:

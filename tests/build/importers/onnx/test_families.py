@@ -138,17 +138,9 @@ def import_case(case, tmp_path, **more_keys):
 
 
 def test_every_family_has_a_case():
-    per_level = {
-        "nanodet",
-        "nanodet-plus",
-        "picodet",
-        "rtmdet",
-        "scrfd",
-        "yunet",
-        "yolov8-levels",
-        "yolov5-face",
-    }
-    assert {family for family, *_ in CASES.values()} == set(FAMILIES) - per_level
+    """Those that are measured from cells have theirs in test_levels.py, on real weights."""
+    elsewhere = {name for name, family in FAMILIES.items() if {"strides", "anchors"} & set(family.own_keys)}
+    assert {family for family, *_ in CASES.values()} == set(FAMILIES) - elsewhere | {"yolox"}
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -9,12 +9,20 @@ from support.accuracy import assert_expected_accuracy, expected_accuracy, measur
 from support.graphs import detect, imported
 
 FILES = ["yolov5n-fp16", "yolov4-tiny", "yolox_nano", "yolo26n-end2end", "yolo11n-pose", "yolov8n-qdq"]
+FILES += ["picodet-s-raw", "nanodet-m-320"]
+SCORED_ELSEWHERE = ["yolov8n", "yolo26n-seg-raw", "deimv2-atto", "picodet-xs-nms"]
 
 
 @pytest.mark.parametrize("name", FILES)
 def test_accuracy_is_that_of_the_model(name, data):
-    keys = {"device": "cpu"} if name.endswith("qdq") else {}  # not every TensorRT builds this file
-    assert_expected_accuracy(f"{name}.onnx", data, on_a_gpu_within=0.007, **keys)
+    assert_expected_accuracy(f"{name}.onnx", data, device="cpu")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", FILES + SCORED_ELSEWHERE)
+def test_on_a_gpu_with_no_flags(name, data):
+    within = 0.01 if name.endswith("qdq") else 0.005
+    assert assert_expected_accuracy(f"{name}.onnx", data, on_a_gpu_within=within).device == "gpu"
 
 
 def test_freed_of_its_baked_threshold_a_model_scores_higher(data):
