@@ -10,24 +10,30 @@ import numpy as np
 import pytest
 import skimage.data
 
-from boxcar import Client
+from boxcar import Client, InvalidInputError
 from boxcar_build import build, serve
+from boxcar_server.spec.file import read_spec
 from support.answers import assert_is_answer_to, encode, numbered_frame
 from support.commands import run_boxcar
-from support.stock import stock_client, submit, tensor
+from support.repositories import contents, edit
+from support.stock import plain_triton, stock_client, submit, tensor
 from support.toy import toy_box, toy_frame
 
 FIXTURES = Path(__file__).with_name("format_1")
 
 
-@pytest.fixture(scope="module", params=["as stored", "rebuilt"])
+@pytest.fixture(scope="module", params=["as stored", "on Triton alone", "upgraded"])
 def server(request, tmp_path_factory):
-    repository = shutil.copytree(FIXTURES / "repository", tmp_path_factory.mktemp("first") / "repository")
-    if request.param == "rebuilt":
-        for name in ("detector", "rcnn"):
-            build(repository / name / "boxcar.yaml", repository)
-    with serve(repository) as server:
+    scratch = tmp_path_factory.mktemp("first")
+    repository = shutil.copytree(FIXTURES / "repository", scratch / "repository")
+    if request.param == "upgraded":
+        for file in (repository / name / "boxcar.yaml" for name in ("detector", "rcnn")):
+            stored = read_spec(file)
+            assert build(file, repository) == stored and "format_version: 2" in file.read_text()
+    before = contents(repository)
+    with plain_triton(repository, scratch) if "alone" in request.param else serve(repository) as server:
         yield server
+    assert contents(repository) == before
 
 
 def test_the_ensemble_answers(server):
@@ -59,6 +65,24 @@ def test_the_rcnn_answers_as_torchvision_did(server):
 def test_doctor_finds_no_fault():
     done = run_boxcar("doctor", FIXTURES / "repository")
     assert done.returncode == 0, done.stdout + done.stderr
+    assert "edited" not in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("path", "old", "new"),
+    [
+        ("detector_backbone/config.pbtxt", "count: 2", "count: 4"),
+        ("detector_backbone/config.pbtxt", "max_queue_size: 64", "max_queue_size: 8"),
+        ("detector/config.pbtxt", "max_batch_size: 8", "max_batch_size: 8  # enough"),
+        ("detector/config.pbtxt", "max_batch_size: 8", "max_batch_size: 8\nresponse_cache { enable: true }"),
+        ("detector_preprocess/1/model.py", "from", "import mine\nfrom"),
+    ],
+)
+def test_an_upgrade_loses_no_edited_file(tmp_path, path, old, new):
+    repository = shutil.copytree(FIXTURES / "repository", tmp_path / "repository")
+    edit(repository / path, old, new)
+    with pytest.raises(InvalidInputError, match=f"{path} is in the way"):
+        build(repository / "detector" / "boxcar.yaml", repository)
 
 
 def test_a_typed_spec_keeps_its_meaning(toy_model, tmp_path):

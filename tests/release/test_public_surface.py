@@ -45,6 +45,8 @@ MADE_BY_USERS = (
     boxcar.Tracker,
     boxcar.Zone,
 )
+RECORDED = ("networks", "rcnn", "format_version")
+"""The build writes these keys. The fixtures of each format show that they stay readable."""
 
 
 def assert_pinned(name, lines):
@@ -125,6 +127,7 @@ def test_spec():
     schema = Spec.model_json_schema()
     lines = spec_keys("", schema, schema["$defs"])
     lines = [line for line in lines if not line.endswith(("takes object", "takes null"))]
+    lines = [line for line in lines if not line.startswith(RECORDED)]
     lines += [f"family takes {name}" for name in FAMILIES]
     variants = (ROOT / "build/boxcar_build/importers/torchvision/_variants.py").read_text()
     lines += [f"source takes torchvision:{name}" for name in re.findall(r'"(\w+rcnn_\w+)"', variants)]

@@ -1,11 +1,18 @@
 """Calling a model with nothing but tritonclient."""
 
+import contextlib
+import subprocess
+import time
 from concurrent.futures import Future
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import numpy as np
 from tritonclient import grpc
-from tritonclient.utils import np_to_triton_dtype
+from tritonclient.utils import InferenceServerException, np_to_triton_dtype
+
+from boxcar_build.serving.endpoints import reserve
+from boxcar_build.tritonserver import find_triton
 
 
 def stock_client(server):
@@ -48,3 +55,30 @@ def frames_and_batches(client):
     steps = {model.name: model for model in client.get_inference_statistics().model_stats}
     step = steps.get("detector_fused") or steps["detector_preprocess"]
     return np.array([step.inference_count, step.execution_count])
+
+
+@contextlib.contextmanager
+def plain_triton(repository, scratch):
+    """Triton on a repository as it is stored, with flags for nothing but its ports and its backends."""
+    triton = find_triton()
+    with reserve("127.0.0.1", grpc=0, http=0, metrics=0) as endpoints:
+        command = [triton.binary, f"--model-repository={repository}"]
+        command += [f"--backend-directory={triton.backend_directory(scratch)}"]
+        command += [f"{name}={value}" for name, value in endpoints.flags().items()]
+        server = SimpleNamespace(grpc_url=endpoints.url("grpc", endpoints.grpc))
+        with subprocess.Popen(command, env=triton.environment()) as process:
+            try:
+                with stock_client(server) as client:
+                    while not _is_ready(client):
+                        assert process.poll() is None, "Triton did not start"
+                        time.sleep(0.1)
+                yield server
+            finally:
+                process.terminate()
+
+
+def _is_ready(client):
+    try:
+        return client.is_server_ready()
+    except InferenceServerException:
+        return False

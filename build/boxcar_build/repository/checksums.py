@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from boxcar_build import cache
-from boxcar_build.repository.commits import digest_of, in_a_model, settled
+from boxcar_build.repository.commits import CONFIG_FILE, digest_of, in_a_model, settled
 from boxcar_build.repository.folders import detector_folders
 from boxcar_build.repository.unlisted import recognised_files
 
@@ -28,10 +28,11 @@ def written_files(repository: Path, name: str) -> dict[str, str]:
     return recognised_files(repository, name)
 
 
-def changed_files(repository: Path, name: str) -> list[str]:
-    """Those that are still there, but no longer as they were written."""
-    written = written_files(repository, name)
-    return [path for path, digest in written.items() if digest_of(repository / path) not in (digest, None)]
+def changed_configs(repository: Path, name: str) -> list[Path]:
+    """Those that someone has edited. `serve` derives its own, so only Triton alone would follow them."""
+    written = written_files(repository, name).items()
+    configs = ((repository / path, digest) for path, digest in written if path.endswith(f"/{CONFIG_FILE}"))
+    return [file for file, digest in configs if digest_of(file) not in (digest, None)]
 
 
 def finished_builds(repository: Path) -> dict[str, str]:

@@ -15,7 +15,10 @@ def configs_of(spec: Spec, *, by_reference: bool = False, generation: str = "") 
     names, so that they can be loaded beside those of another build.
     """
     models, steps = public_models(spec, by_reference=by_reference), steps_of(spec, by_reference=by_reference)
-    return [
+    configs = [
         *(ensemble_config(spec, model, generation) for model in models),
         *(step_config(spec, step, generation) for step in steps),
     ]
+    for config in configs:  # Triton would serve the highest version folder, which may be a user's copy.
+        config.version_policy.specific.versions.append(1)
+    return configs

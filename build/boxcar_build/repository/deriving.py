@@ -10,6 +10,7 @@ from boxcar_build.repository.configs import configs_of
 from boxcar_build.repository.folders import (
     VERSION,
     detectors_in,
+    is_copy,
     model_files,
     model_folders,
     network_folder,
@@ -30,7 +31,7 @@ def derive(repository: Path, scratch: Path, *, by_reference: bool = False, gener
         derived = scratch / "repository"
         derived.mkdir(parents=True)
         for folder in model_folders(repository):
-            if owner_of(folder) not in [spec.name for spec in specs]:
+            if owner_of(folder) not in [spec.name for spec in specs] and not is_copy(folder):
                 (derived / folder.name).symlink_to(folder.absolute())
         for spec in specs:
             derive_detector(repository, spec, derived, by_reference=by_reference, generation=generation)

@@ -24,6 +24,7 @@ VERSION = "1"
 
 _HEADER = "# Written by `boxcar build` for the detector {name}. Edit its boxcar.yaml, not this file.\n"
 _OWNER = re.compile(rb"# Written by `boxcar build` for the detector (\S+)\. ")
+_NAME = re.compile(rb'^name: "(.*)"', re.MULTILINE)
 _MODEL_PY = "from boxcar_server.model import TritonPythonModel  # noqa: F401\n"
 
 
@@ -55,10 +56,7 @@ def write_files(repository: Path, files: Mapping[str, bytes]) -> None:
 
 def detector_files(spec: Spec) -> dict[str, bytes]:
     """By its path in a repository, each file that a build makes of the spec alone."""
-    configs = configs_of(spec)
-    for config in configs:  # Triton would serve the highest version folder, which may be a user's copy.
-        config.version_policy.specific.versions.append(int(VERSION))
-    files = model_files(spec, configs)
+    files = model_files(spec, configs_of(spec))
     if "deepstream" in spec.outputs:
         folder = drop_in(spec, "deepstream").name
         files |= {f"{folder}/{name}": text.encode() for name, text in deepstream_files(spec).items()}
@@ -94,9 +92,18 @@ def model_folders(repository: Path) -> list[Path]:
 
 
 def folders_of(repository: Path, name: str) -> list[Path]:
-    """Those that a build wrote for the detector. A copy that someone made of one is theirs."""
-    folders = (folder for folder in sorted(repository.glob(f"{name}*")) if owner_of(folder) == name)
-    return [each for each in folders if f'name: "{each.name}"'.encode() in _config_lines(each)]
+    """Those that a build wrote for the detector."""
+    return [
+        each for each in sorted(repository.glob(f"{name}*")) if owner_of(each) == name and not is_copy(each)
+    ]
+
+
+def is_copy(folder: Path) -> bool:
+    """Whether someone copied a built folder to this name. It is then theirs, and no model."""
+    if owner_of(folder) is None:
+        return False
+    name = _NAME.search((folder / CONFIG_FILE).read_bytes())
+    return name is not None and name[1] != os.fsencode(folder.name)
 
 
 def detector_folders(repository: Path) -> list[Path]:
@@ -131,7 +138,3 @@ def build_command(source: str | os.PathLike[str], repository: str | os.PathLike[
 
 def edited_keys(written: Spec, built: Spec) -> list[str]:
     return [key for key, value in written if value != getattr(built, key) and key not in PATH_KEYS]
-
-
-def _config_lines(folder: Path) -> list[bytes]:
-    return (folder / CONFIG_FILE).read_bytes().splitlines()

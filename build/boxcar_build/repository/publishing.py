@@ -10,7 +10,7 @@ from boxcar import InvalidInputError
 from boxcar_build import cache
 from boxcar_build.repository.checksums import CHECKSUMS_FILE, checksums_text, written_files
 from boxcar_build.repository.commits import CONFIG_FILE, commit, digest_of, settled, writing
-from boxcar_build.repository.folders import folders_of, model_folders, owner_of, versions_of
+from boxcar_build.repository.folders import folders_of, is_copy, model_folders, owner_of, versions_of
 from boxcar_server.spec import SPEC_FILE
 
 log = logging.getLogger(__name__)
@@ -71,7 +71,7 @@ class Destination:
         foreign = []
         for folder in (self.repository / name for name in sorted(folders) if name not in ours):
             owner = owner_of(folder)
-            if owner and folder in folders_of(self.repository, owner):
+            if owner and not is_copy(folder):
                 raise InvalidInputError(
                     f"the detector {self.name} needs {folder}, which belongs to the detector {owner}: "
                     "choose another --name or --out"

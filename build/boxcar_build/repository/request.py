@@ -15,7 +15,7 @@ from boxcar_build.repository.folders import built_spec, network_folder
 from boxcar_server.spec import STANDING, Spec
 from boxcar_server.spec.file import SpecFile, parse_spec
 from boxcar_server.spec.input import PREPROCESSING
-from boxcar_server.spec.record import SETTINGS, Origin, nested
+from boxcar_server.spec.record import SETTINGS, Origin, dotted, nested
 
 log = logging.getLogger(__name__)
 
@@ -68,7 +68,7 @@ def read_request(model: Any, spec_keys: Mapping[str, Any]) -> Request:
         return _request(values_of(parse_spec(keys)), {}, module=model, files=files)
     path = Path(model).expanduser()
     if path.suffix.lower() in (".yaml", ".yml"):
-        return _from_spec_file(path, values_of(parse_spec(keys)), files)
+        return _from_spec_file(path, dotted(parse_spec(keys).model_dump(exclude_unset=True)), files)
     return _request(values_of(parse_spec({**keys, "source": _anchored(os.fspath(model))})), {}, files=files)
 
 
@@ -128,8 +128,9 @@ def _whole_path(name: str) -> str:
 
 
 def _request(values: Mapping[str, Any], origins: Mapping[str, Origin], **rest: Any) -> Request:
-    """Keys with no origin are the caller's. `auto` leaves a choice to the build."""
-    chosen = {key: value for key, value in values.items() if key not in STANDING or value != "auto"}
+    """Keys with no origin are the caller's. None and `auto` leave a choice to the build."""
+    chosen = {key: value for key, value in values.items() if value is not None}
+    chosen = {key: value for key, value in chosen.items() if key not in STANDING or value != "auto"}
     return Request(parse_spec(nested(chosen)), {key: origins.get(key, _GIVEN) for key in chosen}, **rest)
 
 

@@ -31,7 +31,7 @@ def test_a_rebuild_writes_a_graph_again_only_if_it_differs(toy_model, tmp_path):
     assert graph.stat().st_ino == inode
     for damaged in (whole[:-1], whole + b"x", whole[:-1] + b"\xa5"):
         graph.write_bytes(damaged)
-        build(toy_model, tmp_path / "out", device="cpu")
+        build(toy_model, tmp_path / "out", device="cpu", overwrite=True)
         assert graph.read_bytes() == whole
 
 

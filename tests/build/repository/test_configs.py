@@ -81,11 +81,13 @@ def test_a_number_that_a_config_cannot_hold_is_refused(toy_model, for_a_gpu, key
 
 def test_the_pool_holds_what_every_queue_admits(toy_model, for_a_gpu, tmp_path):
     spec = for_a_gpu(toy_model, serving={"max_queue": 10, "queue_timeout_s": 0.5, "instances": 1})
-    for step in STEPS:
-        policy = config_of(tmp_path / "out", step).dynamic_batching.default_queue_policy
-        assert (policy.max_queue_size, policy.default_timeout_microseconds) == (10, 500_000)
+    configs = [config_of(tmp_path / "out", step) for step in STEPS]
+    first, *later = policies = [config.dynamic_batching.default_queue_policy for config in configs]
+    assert {policy.default_timeout_microseconds for policy in policies} == {500_000}
+    assert first.max_queue_size == 10
+    frames = max(policy.max_queue_size for policy in later)  # A request holds at least one.
     frame_bytes = 2 * (3 * 64 * 64 + 39 * 64 + 32 * 16 * 16)
-    assert 10 * 8 * frame_bytes < cuda_pool_bytes(spec) < 15 * 8 * frame_bytes
+    assert frames * frame_bytes < cuda_pool_bytes(spec) < 2 * frames * frame_bytes
     assert cuda_pool_bytes(for_a_gpu(toy_model, topology="fused")) == 0
 
 

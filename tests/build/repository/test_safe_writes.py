@@ -15,10 +15,12 @@ from boxcar_build import build, serve
 from boxcar_build.repository import building
 from boxcar_build.repository.checksums import finished_builds
 from boxcar_build.repository.commits import settled
+from boxcar_build.repository.deriving import derive
 from boxcar_build.repository.folders import detectors_in
 from support import killed_builds
 from support.commands import run_boxcar
 from support.repositories import contents, edit
+from support.stock import plain_triton
 from support.toy import toy_frame
 
 OLD = {"device": "cpu", "topology": "ensemble", "outputs": ["deepstream"]}
@@ -147,7 +149,7 @@ def test_a_reader_sees_whole_builds_and_can_tell_a_new_one(toy_model, repository
     assert finished_builds(repository) == second
 
 
-def test_copies_and_added_files_are_kept_and_not_served(toy_model, repository):
+def test_copies_and_added_files_are_kept_and_not_served(toy_model, repository, tmp_path):
     shutil.copytree(repository / "detector", repository / "backup")
     shutil.copytree(repository / "detector_backbone", repository / "detector_a_copy")
     shutil.copytree(repository / "detector_backbone" / "1", repository / "detector_backbone" / "2")
@@ -156,8 +158,10 @@ def test_copies_and_added_files_are_kept_and_not_served(toy_model, repository):
     before = {path: file for path, file in contents(repository).items() if path.startswith(added)}
     build(source, repository, **OLD, labels=["x", "y", "z"])
     assert contents(repository).items() > before.items()
-    shutil.rmtree(repository / "theirs")
-    with serve(repository) as server, Client(server.grpc_url) as client:
+    assert [folder.name for folder in derive(repository, tmp_path).glob("*copy")] == []
+    for name in ("theirs", "backup", "detector_a_copy"):
+        shutil.rmtree(repository / name)
+    with plain_triton(repository, tmp_path) as server, Client(server.grpc_url) as client:
         assert list(client.detect(toy_frame((2, 2, 1, 0.9))).labels) == ["y"]
 
 

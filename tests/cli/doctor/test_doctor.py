@@ -166,6 +166,22 @@ def test_a_built_repository_is_sound_until_it_is_edited(toy_model, tmp_path, key
     assert re.search("max_batch_size is 16, but limits.max_batch .* is 8", said(tmp_path))
 
 
+def test_a_users_copies_are_no_fault_and_an_edited_config_is_warned_of(toy_model, tmp_path):
+    build(toy_model, tmp_path, device="cpu", limits={"engine_batch": 16})
+    shutil.copytree(tmp_path / "detector", tmp_path / "backup")
+    (tmp_path / "detector_fused" / "2").mkdir()
+    assert not said(tmp_path) + said(tmp_path, "warning") and "backup: Triton alone" in said(tmp_path, "note")
+    edit(tmp_path / "detector_fused" / "config.pbtxt", "count: 2", "count: 5")
+    assert re.search("detector_fused: config.pbtxt was edited.*--overwrite", said(tmp_path, "warning"))
+
+
+def test_an_ensemble_is_a_fault_where_cuda_ipc_is_missing(toy_model, tmp_path, monkeypatch):
+    monkeypatch.setattr(hardware, "find_driver", lambda: None)
+    build(toy_model, tmp_path, backend="tensorrt_plan")
+    monkeypatch.setattr(hardware, "cuda_ipc_obstacle", lambda: "this is WSL2")
+    assert re.search("it is an ensemble, and this is WSL2.*--topology fused", said(tmp_path))
+
+
 def test_the_rebuild_command_can_be_pasted_whatever_the_folder_is_called(toy_model, tmp_path):
     out = tmp_path / "Ann's $models; v2"
     build(toy_model, out, topology="fused", device="cpu")

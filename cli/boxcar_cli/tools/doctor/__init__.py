@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from boxcar import InvalidInputError
-from boxcar_build.repository.folders import model_folders
+from boxcar_build.repository.commits import JOURNAL
+from boxcar_build.repository.folders import is_copy, model_folders
 from boxcar_cli.tools.doctor.detectors import check_built_model
 from boxcar_cli.tools.doctor.ensembles import check_ensemble
 from boxcar_cli.tools.doctor.findings import Finding
@@ -19,7 +20,10 @@ def check_repository(repository: Path) -> list[Finding]:
     """For any Triton repository, whoever wrote it. Nothing in it is changed, and none of its code is run."""
     if not repository.is_dir():
         raise InvalidInputError(f"{repository} is not a folder: give the folder of a model repository")
-    folders = model_folders(repository)
+    if (repository / JOURNAL).exists():
+        text = "a build is replacing its files, or was killed while it did"
+        return [Finding("error", str(repository), text, "boxcar build or boxcar serve completes that")]
+    folders = [folder for folder in model_folders(repository) if not is_copy(folder)]
     if not folders:
         return [Finding("error", str(repository), "it holds no models", "write one with boxcar build")]
     findings = [

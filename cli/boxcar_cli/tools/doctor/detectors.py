@@ -1,11 +1,13 @@
 """What only a repository that Boxcar built can be checked for: its files against its spec."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from boxcar import BoxcarError
-from boxcar_build.engines import stamps
+from boxcar_build.engines import hardware, stamps
 from boxcar_build.engines.plans import plan_obstacle
-from boxcar_build.repository.folders import build_command, edited_keys, network_folder, owner_of
+from boxcar_build.repository.checksums import changed_configs
+from boxcar_build.repository.folders import build_command, built_spec, edited_keys, network_folder, owner_of
 from boxcar_build.repository.step_configs import THREAD_AN_INSTANCE, cuda_pool_bytes
 from boxcar_cli.tools.doctor.ensembles import DEFAULT_POOL_BYTES, NO_PINNED_POOL
 from boxcar_cli.tools.doctor.findings import Finding, mebibytes
@@ -17,36 +19,51 @@ from boxcar_server.spec.file import read_spec
 
 
 def check_built_model(model: Model) -> Iterator[Finding]:
-    owner = owner_of(model.folder)
+    owner, repository = owner_of(model.folder), model.folder.parent
     if owner is None:
         return
-    spec_file = model.folder.parent / owner / SPEC_FILE
-    rebuild = f"run: {build_command(spec_file, model.folder.parent)}"
+    rebuild = f"run: {build_command(repository / owner / SPEC_FILE, repository)}"
     try:
-        spec = read_spec(spec_file)
+        spec = built_spec(repository / owner)
+        if spec is None:
+            yield Finding("error", owner, "its folder or its config is missing", "build the detector again")
+            return
         yield from _against_spec(model, spec, rebuild)
         if model.name == spec.name:
+            yield from _changes(model.folder, spec, rebuild)
             yield from _flags(spec)
-        if model.version == network_folder(model.folder.parent, spec):
+        if model.version == network_folder(repository, spec):
             yield from (finding for name in spec.networks for finding in _network(model, spec, name))
     except (BoxcarError, OSError) as error:
         yield Finding("error", owner, str(error), "build the detector again")
 
 
 def _against_spec(model: Model, spec: Spec, rebuild: str) -> Iterator[Finding]:
-    if model.config.max_batch_size != spec.limits.max_batch:
+    is_step = model.backend != "ensemble"
+    batch = spec.limits.pooled_batch if is_step else spec.limits.max_batch
+    if model.config.max_batch_size != batch:
+        key = "max_batch" if batch == spec.limits.max_batch else "engine_batch"
         yield Finding(
-            "error" if model.config.max_batch_size > spec.limits.max_batch else "warning",
+            "error" if model.config.max_batch_size > batch else "warning",
             model.name,
-            f"max_batch_size is {model.config.max_batch_size}, but limits.max_batch in {SPEC_FILE}, which "
-            f"sizes the engine and the buffers, is {spec.limits.max_batch}",
-            f"set it in {SPEC_FILE} alone, and {rebuild}",
+            f"max_batch_size is {model.config.max_batch_size}, but limits.{key} in {SPEC_FILE}, which "
+            f"sizes the engine and the buffers, is {batch}",
+            f"set it in {SPEC_FILE} alone, and {rebuild} --overwrite",
         )
-    copy = model.version / SPEC_FILE
-    if copy.exists() and (edited := edited_keys(spec, read_spec(copy))):
-        yield Finding("warning", spec.name, f"{SPEC_FILE} has changed in {', '.join(edited)}", rebuild)
     if model.backend == "python" and not (model.version / "model.py").exists():
         yield Finding("error", model.name, "its model.py is missing", rebuild)
+
+
+def _changes(folder: Path, spec: Spec, rebuild: str) -> Iterator[Finding]:
+    """What differs between the detector as it was built, and its files or this machine."""
+    if edited := edited_keys(read_spec(folder / SPEC_FILE), spec):
+        yield Finding("warning", spec.name, f"{SPEC_FILE} has changed in {', '.join(edited)}", rebuild)
+    for config in changed_configs(folder.parent, spec.name):
+        text = f"{config.name} was edited, but boxcar serve derives its own from the spec"
+        cure = f"make the change in {SPEC_FILE}, and {rebuild} --overwrite"
+        yield Finding("warning", config.parent.name, text, cure)
+    if spec.device == "gpu" and spec.topology == "ensemble" and (obstacle := hardware.cuda_ipc_obstacle()):
+        yield Finding("error", spec.name, f"it is an ensemble, and {obstacle}", f"{rebuild} --topology fused")
 
 
 def _flags(spec: Spec) -> Iterator[Finding]:

@@ -26,7 +26,7 @@ _FILES = {"tensorrt": "model.plan", "onnxruntime": "model.onnx", "pytorch": "mod
 class Model:
     folder: Path
     version: Path
-    """The newest version's folder."""
+    """The folder of the newest version that Triton would load."""
     config: ModelConfig
     backend: str
     network: NetworkFile | None
@@ -73,7 +73,8 @@ def read_model(folder: Path, findings: list[Finding]) -> Model | None:
     if not versions:
         fault("it has no version folder", f"make {folder / '1'}, or move the folder out if it is no model")
         return None
-    version = versions[-1]
+    pinned = config.version_policy.specific.versions
+    version = ([each for each in versions if int(each.name) in pinned] or versions)[-1]
     backend = config.backend or _BACKENDS.get(config.platform) or _backend_of_files(version)
     file = config.default_model_filename or min(config.cc_model_filenames.values(), default="")
     network = None
