@@ -18,7 +18,7 @@ def faulty(tmp_path_factory, spec_file):
     """`faulty(name)` switches a fault on, and gives the model and its server."""
     folder, model = tmp_path_factory.mktemp("faulty"), spec_file(defaults={"iou_threshold": 0.22})
     (switch := folder / "fault").touch()
-    build(model, folder / "repository", device="cpu")
+    build(model, folder / "repository", device="cpu", topology="ensemble")
     for script in folder.glob("repository/*/1/model.py"):
         script.write_text(faults.MODEL_PY.format(script=faults.__file__, switch=str(switch)))
     with serve(folder / "repository") as server:

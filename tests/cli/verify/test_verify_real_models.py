@@ -19,6 +19,7 @@ MODELS = {
     "yolov5n-fp16.onnx": {},
     "yolov4-tiny.onnx": {},
     "yolox_nano.onnx": {},
+    "deimv2-atto.onnx": {},
     "ultraface-rfb-320-raw.onnx": yaml.safe_load(SSD_SPEC.read_text()),
 }
 

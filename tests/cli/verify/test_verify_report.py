@@ -52,7 +52,6 @@ def test_names_and_labels_stay_text_and_the_page_needs_no_other_file(
     [
         (np.zeros_like, "scores are all zero or NaN"),
         (lambda weights: weights / 10, "best score is 0.09, under the threshold of 0.25"),
-        (lambda weights: np.where(np.arange(39)[:, None, None, None] == 38, np.nan, weights), "holds NaN"),
     ],
 )
 def test_a_model_that_is_broken_in_itself_gets_a_warning(

@@ -13,6 +13,7 @@ from boxcar_build.engines.proof.rows import Mismatch, compare_rows, summed
 from boxcar_build.engines.proof.tensors import relative_error
 from boxcar_build.engines.proof.tolerances import Tolerance
 from boxcar_build.engines.proof.verdict import Margins
+from boxcar_server.arrays import Array
 from boxcar_server.stages.stage import Tensors
 
 _UNREST_FACTOR, _MOST_UNREST = 2, 0.2
@@ -108,7 +109,7 @@ class Proof:
         return summed(parts)
 
 
-def _digest(arrays: Iterable[np.ndarray]) -> bytes:
+def _digest(arrays: Iterable[Array]) -> bytes:
     state = hashlib.sha256()
     for array in arrays:
         state.update(np.ascontiguousarray(array).data)

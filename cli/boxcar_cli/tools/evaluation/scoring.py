@@ -150,9 +150,7 @@ def _detect(client: Client, paths: Sequence[Path], rules: Record) -> Iterator[De
     ahead: deque[Future[list[Detections]]] = deque()
     size = client.info.max_batch
     for start in range(0, len(paths), size):
-        ahead.append(
-            client.submit(paths[start : start + size], class_agnostic=False, multi_label=False, **rules)
-        )
+        ahead.append(client.submit(paths[start : start + size], class_agnostic=False, **rules))
         if len(ahead) > BATCHES_AHEAD:
             yield from ahead.popleft().result()
     for future in ahead:

@@ -38,7 +38,7 @@ def compare(reference: Reference, served: Served, samples: Iterable[Sample]) -> 
     health, figures, precision = Health(reference), [], reference.spec.precision
     for sample in samples:
         inside = served.window.look(sample.pixels) if served.window else None
-        precision = _precision(reference.spec.precision, served, inside)
+        precision = _precision(reference, served, inside)
         checks, figure = _compare_frame(
             reference, served.client, sample, inside, TOLERANCES[precision], health
         )
@@ -55,8 +55,11 @@ def compare(reference: Reference, served: Served, samples: Iterable[Sample]) -> 
     )
 
 
-def _precision(stated: Precision, served: Served, inside: Inside | None) -> Precision:
+def _precision(reference: Reference, served: Served, inside: Inside | None) -> Precision:
     """The server's tensors show whether it runs in FP32 or FP16, but not whether it has 8-bit layers."""
+    stated = reference.spec.precision
+    if reference.is_quantised and stated not in EIGHT_BIT:  # A GPU computes it in float.
+        return "int8"
     if inside is None or stated in EIGHT_BIT:
         return stated
     return "fp16" if inside.half or served.in_tf32 else "fp32"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from boxcar import Detections
-from boxcar_cli.tools.verify.matching import alike, apart_px, nearest, pair_up, same_place
+from boxcar_cli.tools.verify.matching import alike, apart_px, nearest, overlap, pair_up, same_place
 from boxcar_cli.tools.verify.tolerances import SAME_OBJECT, Tolerance
 from boxcar_server.ops.nms import iou
 
@@ -95,6 +95,8 @@ class Comparison:
         threshold, edge = self._grounds.iou_threshold, self._grounds.tolerance.iou_edge
         if threshold is None:
             return None
+        if box.boxes_cxcywha is not None:  # A rotated box suppresses others even if it is not kept itself.
+            paired = self._pool
         if overlaps := [each for each in self._overlaps(box, paired) if abs(each - threshold) <= edge]:
             return (
                 Verdict.IOU_EDGE,
@@ -112,10 +114,10 @@ class Comparison:
         return Verdict.CAP, self._grounds.cap
 
     def _unexplained(self, box: Detections, missing: bool, paired: Detections) -> str:
-        threshold, overlap = self._grounds.iou_threshold, max(self._overlaps(box, paired), default=0)
-        if threshold is None or not overlap:
+        threshold, most = self._grounds.iou_threshold, max(self._overlaps(box, paired), default=0)
+        if threshold is None or not most:
             return f"no threshold or cap accounts for the {_other(missing)} leaving it out"
-        return f"it overlaps a better box by {overlap:.3f}, and the reference suppresses above {threshold:g}"
+        return f"it overlaps a better box by {most:.3f}, and the reference suppresses above {threshold:g}"
 
     def _overlaps(self, box: Detections, others: Detections) -> list[float]:
         """Its IoU, as NMS saw it, with each box that could have suppressed it."""
@@ -124,7 +126,7 @@ class Comparison:
         rivals &= grounds.class_agnostic | (others.class_ids == box.class_ids)
         rivals &= iou(box.boxes_xyxy, others.boxes_xyxy) > 0
         whole, found = self._before_nms(box), map(self._before_nms, others[rivals])
-        return [float(iou(whole.boxes_xyxy, each.boxes_xyxy)[0]) for each in found if whole and each]
+        return [float(overlap(whole, each)[0]) for each in found if whole and each]
 
     def _before_nms(self, box: Detections) -> Detections | None:
         """The reference's candidate that this box is."""

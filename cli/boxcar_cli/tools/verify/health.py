@@ -8,7 +8,6 @@ from boxcar_server.arrays import Array
 from boxcar_server.spec import BACKBONE
 from boxcar_server.stages.stage import PASSED, Tensors
 
-_LARGEST_FP16 = float(np.finfo(np.float16).max)
 _NEXT_TO_NOTHING = 1e-6
 
 
@@ -31,8 +30,6 @@ class Health:
         for name, array in outputs.items():
             if not np.isfinite(array).all():
                 self._seen[f"the model's own {name} holds NaN or infinity: its weights may be damaged"] = None
-            elif np.abs(array).max() > _LARGEST_FP16:
-                self._seen[f"the model's {name} is too large for FP16: build it with --precision fp32"] = None
         if tensors[PASSED][0] > limits.max_candidates:
             self._seen[f"more than {limits.max_candidates} candidates pass the threshold in a frame"] = None
         if len(reference.kept(tensors)) == limits.max_detections:

@@ -1,11 +1,13 @@
 """Pairing the boxes of two results."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from boxcar import Detections
+from boxcar.contract.rotated import prob_iou
 from boxcar_cli.tools.verify.tolerances import SAME_OBJECT, Tolerance
 from boxcar_server.ops.nms import iou
 
@@ -37,8 +39,18 @@ def alike(box: Detections, others: Detections, tolerance: Tolerance) -> NDArray[
 
 
 def same_place(box: Detections, others: Detections, tolerance: Tolerance) -> NDArray[np.bool_]:
-    overlapping = iou(box.boxes_xyxy, others.boxes_xyxy) >= tolerance.box_iou
+    # ProbIoU cannot see a square turn, but the upright box around it changes.
+    overlapping = (
+        np.minimum(iou(box.boxes_xyxy, others.boxes_xyxy), overlap(box, others)) >= tolerance.box_iou
+    )
     return np.asarray(overlapping | (apart_px(box, others) <= tolerance.box_px))
+
+
+def overlap(box: Detections, others: Detections) -> NDArray[np.floating[Any]]:
+    """As NMS measures it: IoU, or ProbIoU for rotated boxes."""
+    if box.boxes_cxcywha is None or others.boxes_cxcywha is None:
+        return np.asarray(iou(box.boxes_xyxy, others.boxes_xyxy))
+    return prob_iou(box.boxes_cxcywha, others.boxes_cxcywha)
 
 
 def nearest(box: Detections, others: Detections, among: NDArray[np.bool_]) -> int | None:
@@ -47,5 +59,8 @@ def nearest(box: Detections, others: Detections, among: NDArray[np.bool_]) -> in
 
 
 def apart_px(first: Detections, second: Detections) -> NDArray[np.float32]:
-    """How far the furthest side has moved."""
-    return np.asarray(np.abs(first.boxes_xyxy - second.boxes_xyxy).max(axis=1))
+    """How far the furthest side has moved, or for rotated boxes the furthest corner."""
+    if first.boxes_cxcywha is None and second.boxes_cxcywha is None:
+        return np.asarray(np.abs(first.boxes_xyxy - second.boxes_xyxy).max(axis=1))
+    turns = (np.roll(second.corners(), turn, axis=1) for turn in range(4))  # Any corner may come first.
+    return np.asarray(np.min([np.abs(first.corners() - each).max(axis=(1, 2)) for each in turns], axis=0))

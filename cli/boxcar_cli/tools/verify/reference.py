@@ -1,5 +1,6 @@
 """The reference: the model's own ONNX graph on onnxruntime in FP32, between the NumPy twins."""
 
+import dataclasses
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,10 @@ import onnx
 from boxcar import Detections
 from boxcar.contract.wire import ModelInfo
 from boxcar.results.detections import unpack
+from boxcar_build.importers.onnx.dequantizing import is_quantised
 from boxcar_cli.tools.verify.original import Original
 from boxcar_server.arrays import Array
-from boxcar_server.families import blank_head
+from boxcar_server.families import blank_head, read_head
 from boxcar_server.ops.collect import collect
 from boxcar_server.ops.nms import nms
 from boxcar_server.ops.table import FIELD_WORDS, FIELDS, GEOMETRY, Flag, frames_of, table_for
@@ -37,7 +39,7 @@ class Reference:
             keys["limits"] = limits.model_copy(update={"max_detections": most})
             keys["mask_size"] = served.mask_size or spec.mask_size
         self.spec = spec = spec.model_copy(update=keys)
-        self.description = original.description
+        self.description, self.is_quantised = original.description, is_quantised(original.graphs[BACKBONE])
         for name, graph in original.graphs.items():
             onnx.save(graph, folder / f"{name}.onnx")
         self.info = model_info(spec)
@@ -75,7 +77,10 @@ class Reference:
         candidates = tensors[CANDIDATES]
         room = max(1, int(candidates.counts[0]))
         table = with_fields(tensors[TABLE], max_detections=room)
-        found = collect(candidates, nms(candidates, table, room=room, suppress=False), table)
+        head = (
+            dataclasses.replace(read_head(tensors, self.spec), keypoints=None) if self.info.rotated else None
+        )
+        found = collect(candidates, nms(candidates, table, room=room, suppress=False), table, head=head)
         return self.kept({TABLE: table, FOUND: found, PASSED: tensors[PASSED]})
 
     def pool(self, tensors: Tensors, *, above: float, multi_label: bool = True) -> Detections:

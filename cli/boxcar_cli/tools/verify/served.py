@@ -144,7 +144,7 @@ class Steps:
 def _on_host(value: Any) -> Any:
     if isinstance(value, tuple):
         return type(value)(*map(_on_host, value))
-    if isinstance(value, list):
+    if value is None or isinstance(value, list):
         return value
     array = value if isinstance(value, np.ndarray) else value.get()
     return array.astype(np.float32) if array.dtype == np.float16 else array
