@@ -12,10 +12,15 @@ from boxcar_server import ticket
 from boxcar_server.published import Tensor, result_tensors
 from boxcar_server.runtime.slots import slot_count
 from boxcar_server.spec import BACKBONE, Output, Spec
+from boxcar_server.stages.stage import FLOAT_CLASSES
 
 Role = Literal["preprocess", "backbone", "postprocess", "fused"]
 
 ROLE_PARAMETER = "boxcar_role"
+PACKETS_ROLE = "decoding"
+"""Beside a fused step, processes of this role take packets. Each is a model, so that a caller can choose."""
+GPU_PARAMETER, NETWORKS_PARAMETER = "boxcar_gpu", "boxcar_networks"
+"""Such a process's GPU, and the step whose networks it runs."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,19 @@ def backbone_tensors(spec: Spec) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]
         for shapes in (network.inputs, network.outputs)
     )
     return pixels, head
+
+
+def decoding_gpus(spec: Spec) -> tuple[int, ...]:
+    """Return the GPU of each process that takes packets. Neighbours are on different GPUs."""
+    if spec.topology != "fused":
+        return ()
+    usual, gpus = (3, spec.serving.gpus) if spec.device == "gpu" else (1, (0,))
+    return gpus * (usual if spec.serving.decoding_processes is None else spec.serving.decoding_processes)
+
+
+def packet_results(spec: Spec) -> tuple[Tensor, ...]:
+    """Return what such a process answers for each frame."""
+    return tuple(tensor for tensor in result_tensors(spec) if tensor.name != FLOAT_CLASSES)
 
 
 def frames_ahead(spec: Spec) -> int:

@@ -28,6 +28,26 @@ __device__ inline float clamp(float value, float low, float high) { return fminf
 // Rounded from double precision, which makes it the very number that NumPy gives.
 __device__ inline float exact_exp(float value) { return (float)exp((double)value); }
 
+// The two source pixels that one canvas pixel blends along an axis.
+struct Tap {
+  int first, second;
+  float weight;
+};
+
+__device__ inline Tap tap(int position, int placed, int size) {
+  float source = (float)((position + 0.5) * (1.0 / ((double)placed / size)) - 0.5);
+  float below = floorf(source);
+  return {min(max((int)below, 0), size - 1), min(max((int)below + 1, 0), size - 1), source - below};
+}
+
+__device__ inline int fixed(float weight) { return __float2int_rn(weight * 2048.f); }
+
+// OpenCV's 8-bit bilinear arithmetic, to the bit.
+__device__ inline float blend_bytes(int a, int b, int c, int d, float x, float y) {
+  int upper = a * fixed(1.f - x) + b * fixed(x), lower = c * fixed(1.f - x) + d * fixed(x);
+  return ((fixed(1.f - y) * (upper >> 4) >> 16) + (fixed(y) * (lower >> 4) >> 16) + 2) >> 2;
+}
+
 // An FP16 or FP32 array of up to four axes, with any strides. `data` is null for an absent one.
 struct View {
   const char* data;

@@ -4,26 +4,6 @@ struct Colours {
   float mean[3], gain[3], fill[3];
 };
 
-// The two source pixels that one canvas pixel blends along an axis.
-struct Tap {
-  int first, second;
-  float weight;
-};
-
-__device__ inline Tap tap(int position, int placed, int size) {
-  float source = (float)((position + 0.5) * (1.0 / ((double)placed / size)) - 0.5);
-  float below = floorf(source);
-  return {min(max((int)below, 0), size - 1), min(max((int)below + 1, 0), size - 1), source - below};
-}
-
-__device__ inline int fixed(float weight) { return __float2int_rn(weight * 2048.f); }
-
-// OpenCV's 8-bit bilinear arithmetic, to the bit.
-__device__ inline float blend_bytes(int a, int b, int c, int d, float x, float y) {
-  int upper = a * fixed(1.f - x) + b * fixed(x), lower = c * fixed(1.f - x) + d * fixed(x);
-  return ((fixed(1.f - y) * (upper >> 4) >> 16) + (fixed(y) * (lower >> 4) >> 16) + 2) >> 2;
-}
-
 __device__ inline float blend_floats(float a, float b, float c, float d, float x, float y) {
   return (a * (1.f - x) + b * x) * (1.f - y) + (c * (1.f - x) + d * x) * y;
 }

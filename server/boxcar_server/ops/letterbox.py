@@ -34,7 +34,7 @@ def letterbox(frames: Sequence[Array], table: Array, *, recipe: Input, dtype: st
 def shrunk(pixels: NDArray[np.uint8], row: Array) -> NDArray[np.uint8]:
     """Host pixels at the size that their table row places them in. The letterbox then only copies them."""
     height, width = frames_of(row[None])[0][["placed_height", "placed_width"]].item()
-    return np.array(_resize(pixels, height, width, rounded=True), np.uint8)
+    return np.array(resize(pixels, height, width, rounded=True), np.uint8)
 
 
 def _twin(
@@ -48,16 +48,16 @@ def _twin(
             planes[:] = pixels
             continue
         height, width, top, left = frame[["placed_height", "placed_width", "top", "left"]].item()
-        resized = _resize(pixels, height, width, rounded).transpose(2, 0, 1)[:: -1 if bgr else 1]
+        resized = resize(pixels, height, width, rounded).transpose(2, 0, 1)[:: -1 if bgr else 1]
         planes[:, top : top + height, left : left + width] = (resized.astype(np.float32) - mean) * gain
     return canvas
 
 
-def _resize(pixels: NDArray[np.uint8], height: int, width: int, rounded: bool) -> Array:
+def resize(pixels: NDArray[np.uint8], height: int, width: int, rounded: bool) -> Array:
     if pixels.shape[:2] == (height, width):
         return pixels
-    above, below, y = _taps(height, pixels.shape[0])
-    left, right, x = _taps(width, pixels.shape[1])
+    above, below, y = taps(height, pixels.shape[0])
+    left, right, x = taps(width, pixels.shape[1])
     x, y = np.where(left == right, np.float32(0), x)[:, None], y[:, None, None]
     a, b, c, d = (pixels[np.ix_(rows, columns)] for rows in (above, below) for columns in (left, right))
     if not rounded:
@@ -67,7 +67,7 @@ def _resize(pixels: NDArray[np.uint8], height: int, width: int, rounded: bool) -
     return ((y0 * (upper >> 4) >> 16) + (y1 * (lower >> 4) >> 16) + 2) >> 2
 
 
-def _taps(placed: int, size: int) -> tuple[NDArray[Any], NDArray[Any], NDArray[np.float32]]:
+def taps(placed: int, size: int) -> tuple[NDArray[Any], NDArray[Any], NDArray[np.float32]]:
     """For each output pixel, the two source pixels that it blends and the weight of the second."""
     source = ((np.arange(placed) + 0.5) * (1 / (placed / size)) - 0.5).astype(np.float32)
     below = np.floor(source)

@@ -48,6 +48,12 @@ class Serving(Section):
     max_queue: Annotated[int, Field(ge=1, le=1_000_000)] = 64
     """Requests that may wait for a slot."""
     queue_timeout_s: Annotated[float, Field(gt=0, le=86_400)] = 30
+    decoding_processes: Annotated[int, Field(ge=0, le=16)] | None = None
+    """That take cameras' packets, on each GPU. By default there are three, or one on the CPU."""
+    max_decoders: Annotated[int, Field(ge=1, le=1024)] | None = None
+    """Of full-HD size, in each of those. By default there is room for 128, or 32 on the CPU."""
+    decoder_idle_s: Annotated[float, Field(gt=0, le=86_400)] = 30
+    """A decoder that gets no packet for this long is closed."""
 
     @property
     def instance_count(self) -> int:

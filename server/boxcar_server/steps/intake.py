@@ -17,7 +17,7 @@ from boxcar_server.runtime.slot import Slot, Work
 from boxcar_server.spec import Spec
 from boxcar_server.steps.budget import LARGE_PIXELS, Budget, held_whole, one_at_a_time
 from boxcar_server.steps.files import ImageFile, decode_file, open_file
-from boxcar_server.steps.jobs import Job, Requests, read_each
+from boxcar_server.steps.jobs import Job, Requests, parameters_of, read_each
 from boxcar_server.steps.jpeg import JpegDecoder, jpeg_decoder
 from boxcar_server.steps.pinning import PinnedInputs
 from boxcar_server.steps.replies import Reply
@@ -51,7 +51,7 @@ class FrameIntake:
             raise InvalidInputError(f"a request carries exactly one input, got {len(inputs)}")
         tensor, name = inputs[0], inputs[0].name()
         drop_in = self._drop_ins.get(name)
-        rules = self._tables.rules(_parameters(request), drop_in)
+        rules = self._tables.rules(parameters_of(request), drop_in)
         if name == wire.ENCODED:
             contents = tensor.as_numpy()[:, 0]
             budget.check_bytes(sum(map(len, contents)))
@@ -98,13 +98,6 @@ class FrameIntake:
             kept = _as_uploaded(frame, row)
             is_small_part = frame.size > 3 * LARGE_PIXELS and on_host(frame) and kept.size < frame.size
             return frame.shape[:2], row, kept.copy() if is_small_part else kept  # A view would hold it all.
-
-
-def _parameters(request: Any) -> str:
-    try:
-        return str(request.parameters())
-    except UnicodeError as error:
-        raise InvalidInputError(f"the request's parameters are not UTF-8: {error}") from error
 
 
 def _as_uploaded(frame: Array, row: Array) -> Array:

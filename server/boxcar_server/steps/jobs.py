@@ -1,9 +1,10 @@
 """A request that has been read, on its way through a step."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
+from boxcar import InvalidInputError
 from boxcar_server.arrays import Array
 from boxcar_server.runtime.slot import Work
 from boxcar_server.spec import Output
@@ -14,9 +15,16 @@ Requests = Sequence[tuple[Any, Reply]]
 """Triton's requests, each with its reply."""
 
 
+class Recipient(Protocol):
+    def send(self, outputs: Mapping[str, Array]) -> None:
+        """The arrays are valid only during the call."""
+
+    def fail(self, error: Exception) -> None: ...
+
+
 @dataclass(slots=True)
 class Job:
-    reply: Reply
+    reply: Recipient
     work: Work
     """For a job with files, it is filled in when they are decoded."""
     borrows: bool = False
@@ -37,3 +45,10 @@ def read_each(requests: Requests, read: Callable[[Any, Reply], Job]) -> list[Job
         except Exception as error:
             reply.fail(error)
     return jobs
+
+
+def parameters_of(request: Any) -> str:
+    try:
+        return str(request.parameters())
+    except UnicodeError as error:
+        raise InvalidInputError(f"the request's parameters are not UTF-8: {error}") from error

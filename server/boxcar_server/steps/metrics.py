@@ -11,6 +11,7 @@ _COUNTERS = {
     "detections": "Detections returned",
     "candidate_cap_hits": "Frames with more candidates than limits.max_candidates",
     "refused_requests": "Requests refused as invalid",
+    "decoded_packets": "Packets of video that the server decoded",
     "host_inputs": "Inputs from another step that came in host memory and had to be uploaded",
 }
 _PUBLISH_EVERY_S = 0.25
