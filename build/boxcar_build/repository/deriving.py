@@ -17,6 +17,7 @@ from boxcar_build.repository.folders import (
     owner_of,
     write_files,
 )
+from boxcar_build.repository.packet_models import packet_configs
 from boxcar_server.spec import SPEC_FILE, Spec
 from boxcar_server.spec.file import read_spec_file, write_spec
 from boxcar_server.spec.record import SETTINGS
@@ -45,7 +46,8 @@ def derive_detector(
     stored, networks = network_folder(repository, spec), network_folder(out, spec, generation)
     origins = read_spec_file(repository / spec.name / SPEC_FILE).origins
     spec, plans = fresh_plans(stored, spec, named=origins.get("precision") in SETTINGS)
-    files = model_files(spec, configs_of(spec, by_reference=by_reference, generation=generation))
+    configs = configs_of(spec, by_reference=by_reference, generation=generation)
+    files = model_files(spec, [*configs, *packet_configs(spec, generation)])
     for path in files:
         step, _, inner = path.partition("/")
         own = repository / (step.removesuffix(f"_{generation}") if generation else step) / inner

@@ -11,6 +11,8 @@ MOST_UNITS = 2048
 _START = re.compile(START_CODE)
 _H264_SLICES, _H264_IDR, _H264_SPS, _H264_PPS = (1, 5), 5, 7, 8
 _HEVC_IDR, _HEVC_CRA, _HEVC_VPS, _HEVC_SPS, _HEVC_PPS = range(16, 21), 21, 32, 33, 34
+_HEVC_UNREFERENCED = 0, 2, 4
+_B, _I = 1, 2
 
 
 class Units(NamedTuple):
@@ -19,6 +21,8 @@ class Units(NamedTuple):
     """Its picture needs no other."""
     is_idr: bool
     """No later picture needs an earlier one either."""
+    is_b: bool
+    """It is of the kind that encoders put between two pictures that are decoded before it."""
     sequence_sets: tuple[bytes, ...]
     """They fix the size and format of the pictures."""
     parameter_sets: bytes
@@ -29,7 +33,8 @@ def scan(data: bytes, *, hevc: bool) -> Units:
     starts = [match.end() for match, _ in zip(_START.finditer(data), range(MOST_UNITS + 1), strict=False)]
     if len(starts) > MOST_UNITS:
         raise InvalidInputError(f"a packet holds at most {MOST_UNITS} units")
-    pictures, is_intra, is_idr, sequence_sets, parameter_sets = 0, False, False, [], b""
+    pictures, sequence_sets, parameter_sets = 0, [], b""
+    is_intra = is_idr = is_b = False
     for start, following in zip(starts, [*starts[1:], len(data) + len(START_CODE)], strict=False):
         first, second, third = data[start : start + 3].ljust(3, b"\0")
         kind = first >> 1 & 63 if hevc else first & 31
@@ -37,15 +42,18 @@ def scan(data: bytes, *, hevc: bool) -> Units:
             if (third if hevc else second) & 0x80:  # This slice begins a picture.
                 pictures += 1
                 is_idr = kind in _HEVC_IDR if hevc else kind == _H264_IDR
-                is_intra = is_idr or (kind == _HEVC_CRA if hevc else _is_i_slice(second))
+                is_intra = is_idr or (kind == _HEVC_CRA if hevc else _slice_type(second) == _I)
+                is_b = kind in _HEVC_UNREFERENCED if hevc else _slice_type(second) == _B
         elif kind in ((_HEVC_VPS, _HEVC_SPS, _HEVC_PPS) if hevc else (_H264_SPS, _H264_PPS)):
             unit = data[start : following - len(START_CODE)].rstrip(b"\0")
             parameter_sets += START_CODE + unit
             if kind == (_HEVC_SPS if hevc else _H264_SPS) and unit not in sequence_sets:
                 sequence_sets.append(unit)
-    return Units(pictures, is_intra, is_idr, tuple(sequence_sets), parameter_sets)
+    return Units(pictures, is_intra, is_idr, is_b, tuple(sequence_sets), parameter_sets)
 
 
-def _is_i_slice(first_byte: int) -> bool:
-    """After the bit for macroblock 0 comes the slice's type, 2 or 7, as an Exp-Golomb number."""
-    return first_byte >> 4 == 0b1011 or first_byte == 0b10001000
+def _slice_type(first_byte: int) -> int:
+    """In H.264 it follows the one bit that says macroblock 0, as an Exp-Golomb number."""
+    bits = first_byte & 0x7F
+    zeros = 7 - bits.bit_length()
+    return ((bits >> max(0, 6 - 2 * zeros)) - 1) % 5

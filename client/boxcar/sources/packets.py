@@ -48,6 +48,16 @@ class Packets:
             self._held.append(packet)
         return self._held[0] if self._held else None
 
+    def ahead(self) -> Iterator["Packet"]:
+        """Yield the next packets, as many as may be held. Iterating will give them again."""
+        yield from list(self._held)
+        size = sum(packet.size for packet in self._held)
+        for packet in self._demux():
+            self._held.append(packet)
+            yield packet
+            if (size := size + packet.size) > MOST_HELD_BYTES or self._held_s() > LONGEST_BURST_S:
+                return
+
     def come_faster_than_they_play(self, opening_s: float) -> bool:
         """Read ahead until it is plain whether this is a download or a camera. No packet is lost."""
         waited_s, size = 0.0, 0
@@ -98,8 +108,8 @@ class Packets:
         try:
             for packet in self._container.demux() if self.error is None else ():
                 tick = packet.dts if packet.pts is None else packet.pts
-                if tick is not None and packet.time_base:
-                    end_s = float((tick + (packet.duration or 0)) * packet.time_base)
+                if tick is not None and (base := packet.time_base):
+                    end_s = (tick + (packet.duration or 0)) * base.numerator / base.denominator
                     self._read_until_s = max(self._read_until_s, end_s)
                 if packet.stream is self._stream and packet.size:
                     self._first_at = self._first_at if self._count else packet.pos or 0

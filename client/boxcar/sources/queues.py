@@ -23,6 +23,7 @@ Found = list[tuple[Feed, Frame, Detections]]
 @dataclass
 class Batch:
     frames: list[tuple[Feed, Frame]]
+    turn: int
     found: Found | None = None
 
 
@@ -47,6 +48,10 @@ class Inlet:
         """Add a live frame. True if it took the place, and the turn, of an older one."""
         return self._queues.put_newest(self.feed, frame)
 
+    def deliver(self, found: Found) -> None:
+        """Add results that came by another way than the line. The reader bounds how many wait."""
+        self._queues.deliver(found)
+
 
 class Queues:
     """Frames wait in one line for a sender; batches wait in the order taken for the consumer.
@@ -66,6 +71,10 @@ class Queues:
         self._file_frames = 0
         self._yield_until = 0.0
         self._batches: deque[Batch] = deque()
+        self._delivered: deque[Batch] = deque()
+        self.delivered_frames = 0
+        """Of the results that passed the line by, those that the consumer has yet to take."""
+        self._turns = itertools.count()
         self._lock = threading.RLock()  # the garbage collector may call `stop` on a thread that holds it
         self._room, self._work = threading.Condition(self._lock), threading.Condition(self._lock)
         self._watcher: Future[None] | None = None
@@ -118,7 +127,7 @@ class Queues:
             self._work.wait_for(lambda: self._can_send() or self.stopped.is_set())
             if self.stopped.is_set():
                 raise Stopped
-            batch = Batch(self._take(list(itertools.islice(self._line, self._batch_size))))
+            batch = Batch(self._take(list(itertools.islice(self._line, self._batch_size))), next(self._turns))
             self._batches.append(batch)
             self._wake_sender()
             return batch
@@ -128,12 +137,22 @@ class Queues:
             batch.found = found
             self._wake_consumer()
 
+    def deliver(self, found: Found) -> None:
+        with self._lock:
+            self._delivered.append(Batch([], next(self._turns), found))
+            self.delivered_frames += len(found)
+            self._wake_consumer()
+
     def pop(self) -> Found | Future[None] | None:
         """The oldest batch's results, else a future to wait on before asking again. None at the end."""
         with self._lock:
-            if self._batches and self._batches[0].found is not None:
+            if self._has_answer() and not (self._delivered and self._delivered[0].turn < self._batches[0].turn):
                 found = self._batches.popleft().found
                 self._wake_sender()
+                return found
+            if self._delivered:
+                found = self._delivered.popleft().found or []
+                self.delivered_frames -= len(found)
                 return found
             if self._ended():
                 self.stop()  # under the lock, so that a source is either added in time or refused
@@ -177,13 +196,16 @@ class Queues:
         return bool(self._line) and len(self._batches) < self.max_in_flight
 
     def _ended(self) -> bool:
-        return self.stopped.is_set() or not (self._unread or self._line or self._batches)
+        return self.stopped.is_set() or not (self._unread or self._line or self._batches or self._delivered)
+
+    def _has_answer(self) -> bool:
+        return bool(self._batches) and self._batches[0].found is not None
 
     def _wake_sender(self) -> None:
         if self._can_send():
             self._work.notify()
 
     def _wake_consumer(self) -> None:
-        if self._watcher and (self._ended() or (self._batches and self._batches[0].found is not None)):
+        if self._watcher and (self._delivered or self._has_answer() or self._ended()):
             watcher, self._watcher = self._watcher, None
             watcher.set_result(None)

@@ -17,6 +17,8 @@ from boxcar.contract.errors import InvalidInputError
 from boxcar.contract.extras import require
 from boxcar.contract.pictures import Picture
 from boxcar.sources import download
+from boxcar.sources.coded.courier import Courier
+from boxcar.sources.coded.outlet import Outlet
 from boxcar.sources.finding import (
     MEDIA_SUFFIXES,
     RECORDING_SUFFIXES,
@@ -29,12 +31,15 @@ from boxcar.sources.pace import Pace
 from boxcar.sources.pages import frames_in
 from boxcar.sources.queues import Frame, Inlet, Stopped
 from boxcar.sources.results import SourceStats
+from boxcar.transport.decoders import Refused
 from boxcar.transport.frames import checked, snapshot
 
 if TYPE_CHECKING:
     from boxcar.sources.video import Video
 
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.1, 5.0
+
+Frames = Iterator[tuple[float, Callable[[], Picture]]]
 
 log = logging.getLogger("boxcar")
 
@@ -51,16 +56,33 @@ class _MustDownload(Exception):
     """The URL names a recording that cannot be played as it arrives."""
 
 
+class _AsPixels(Exception):
+    """The source has to be opened again, since its packets can no longer go to the server."""
+
+
 class Reader:
     def __init__(
-        self, source: Source, stats: SourceStats, queues: Inlet, *, fps: float | None = None
+        self,
+        source: Source,
+        stats: SourceStats,
+        queues: Inlet,
+        *,
+        fps: float | None = None,
+        courier: Courier | None = None,
     ) -> None:
-        """With `fps`, videos and live sources give at most that many frames for each second of their time."""
+        """With `fps`, videos and live sources give at most that many frames for each second of their time.
+
+        With a `courier`, a video's packets go to the server wherever that is possible and worthwhile.
+        """
         self._source, self._stats, self._queues, self._fps = source, stats, queues, fps
         self._suffix = url_suffix(source.target) if source.kind == "url" else ""
         self._started_at = self._last_s = self._offset_s = 0.0
         self._number, self._pace = 0, Pace(fps)
         self._first_bytes = b""
+        self._courier = courier if source.kind == "url" or _is_regular_file(source) else None
+        self._outlet: Outlet | None = None
+        self._answered = 0
+        """The frames of a recording that had their results before it was opened again."""
 
     def read(self) -> None:
         """Return at the source's end. Unless it is whole, raise `InvalidInputError` after its frames."""
@@ -97,6 +119,8 @@ class Reader:
                 if not self._stats.live:
                     return
                 cause = "the stream ended"
+            except _AsPixels:
+                continue
             except av.FFmpegError as error:
                 cause = self._cause_unless_final(error, waited_s=time.monotonic() - asked_at)
             except InvalidInputError as error:
@@ -139,21 +163,43 @@ class Reader:
                     download.download(self._source.target, file, download.VIDEO, self._queues.stopped)
                 except InvalidInputError as error:
                     problem = str(error)
-            try:
-                video = Video(path, on_skip=self._skip)
-            except (av.FFmpegError, InvalidInputError) as error:
-                raise InvalidInputError(problem or _unreadable(error)) from None
-            with contextlib.closing(video):
-                self._play(video)
-                self._check_whole(video, problem or video.shortfall())
+            while True:
+                try:
+                    video = Video(path, on_skip=self._skip)
+                except (av.FFmpegError, InvalidInputError) as error:
+                    raise InvalidInputError(problem or _unreadable(error)) from None
+                with contextlib.closing(video), contextlib.suppress(_AsPixels):
+                    self._play(video)
+                    return self._check_whole(video, problem or video.shortfall())
 
     def _play(self, video: "Video", *, again: bool = False) -> bool:
         """`again` leaves out what the last connection gave. True if this one gave exactly the same."""
+        from boxcar.sources.coded.ordering import Unsuitable
+
+        courier = self._courier
+        outlet = self._outlet = courier.outlet_for(self._queues, video) if courier else None
+        if not (courier and outlet):
+            return self._put_all(video, video.frames(), again)
+        try:
+            return self._put_all(video, outlet.frames(), again)
+        except (Refused, Unsuitable) as reason:
+            if isinstance(reason, Refused) and courier.route.insists:
+                raise InvalidInputError(str(reason)) from None
+            log.info("%s goes on as pixels: %s", self._source.name, reason)
+        finally:
+            self._outlet, unanswered = None, outlet.close()
+        self._courier = None
+        if not self._stats.live:
+            self._answered = self._number if unanswered is None else unanswered
+            self._number, self._pace = 0, Pace(self._fps)
+        raise _AsPixels
+
+    def _put_all(self, video: "Video", frames: Frames, again: bool) -> bool:
         stats, repeated = self._stats, False
         share = min(1, (self._fps or math.inf) / video.frame_rate)
         stats.frame_rate = video.frame_rate
         stats.total_frames = video.total_frames and math.ceil(video.total_frames * share)
-        for number, (time_s, convert) in enumerate(video.frames()):
+        for number, (time_s, convert) in enumerate(frames):
             if number == 0:
                 stats.state = "reading"
                 stats.reconnects += self._number > 0
@@ -199,7 +245,8 @@ class Reader:
 
     def _offer(self, picture: Callable[[], Picture], time_s: float) -> None:
         """Put the frame, unless `fps` leaves it out. An iterable that is not live has no times to go by."""
-        if not (self._stats.frame_rate or self._stats.live) or self._pace.takes(time_s):
+        is_wanted = not (self._stats.frame_rate or self._stats.live) or self._pace.takes(time_s)
+        if is_wanted and self._number >= self._answered:
             self._put(picture(), time_s)
         elif self._queues.stopped.is_set():
             raise Stopped
@@ -213,6 +260,10 @@ class Reader:
         frame = Frame(self._source.name, self._number, time_s, picture, now)
         self._stats.read += 1
         self._number, self._last_s = self._number + 1, time_s
+        if self._outlet:
+            self._outlet.put(frame)
+            return
+        self._courier = None  # Later packets could overtake these pixels.
         if self._stats.live:
             self._stats.dropped += self._queues.put_newest(frame)
         else:
@@ -225,6 +276,11 @@ class Reader:
 
     def _elapsed_s(self) -> float:
         return time.monotonic() - self._started_at if self._stats.read else 0.0
+
+
+def _is_regular_file(source: Source) -> bool:
+    """A pipe could not be read again as pixels."""
+    return source.kind == "video" and Path(source.target).is_file()
 
 
 def _copy_of(frame: Picture) -> Picture:

@@ -9,14 +9,15 @@ from pathlib import Path
 from typing import Any, Literal
 
 import av
-import cv2
 import numpy as np
 from av.container import InputContainer
 from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
+from boxcar.contract.decoding import upright_pixels
 from boxcar.contract.errors import InvalidInputError
-from boxcar.contract.images import MAX_PIXELS, check_pixels
+from boxcar.contract.images import MAX_PIXELS
+from boxcar.contract.packets import Coding
 from boxcar.sources.backlog import Backlog
 from boxcar.sources.finding import MEDIA_SUFFIXES, is_http, url_suffix
 from boxcar.sources.packets import TIMEOUT_S, Packets
@@ -45,20 +46,20 @@ class Video:
         if not self._container.streams.video or self._container.streams.video[0].codec_context is None:
             self.close()
             raise InvalidInputError("it holds no video that can be decoded")
-        self._stream = self._container.streams.video[0]
-        self.frame_rate = float(self._stream.average_rate or self._stream.guessed_rate or USUAL_FRAME_RATE)
-        self.total_frames = self._stream.frames or None
-        self._packets = Packets(self._container, self.frame_rate)
+        self.stream = self._container.streams.video[0]
+        self.frame_rate = float(self.stream.average_rate or self.stream.guessed_rate or USUAL_FRAME_RATE)
+        self.total_frames = self.stream.frames or None
+        self.packets = Packets(self._container, self.frame_rate)
         self.delivery = self._delivery(opening_s=time.monotonic() - asked_at)
         self.live = self.delivery == "live"
-        self._tick_s = float(self._stream.time_base or 0)
-        self._pixel_aspect = float(self._stream.sample_aspect_ratio or 1)
+        self.tick_s = float(self.stream.time_base or 0)
+        self._in_stored_order = self._container.format.name == "avi"  # It has no presentation times.
         self._on_skip = on_skip
-        self._damaged = self._had_keyframe = False
-        self._converter, self._mirrored = VideoReformatter(), False
-        live_threads = math.ceil(self._stream.width * self._stream.height / LIVE_PIXELS_A_THREAD) or 1
-        self._stream.thread_type, self._stream.thread_count = "AUTO", live_threads if self.live else 0
-        self._stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}
+        self.damaged = self._had_keyframe = False
+        self._converter = VideoReformatter()
+        live_threads = math.ceil(self.stream.width * self.stream.height / LIVE_PIXELS_A_THREAD) or 1
+        self.stream.thread_type, self.stream.thread_count = "AUTO", live_threads if self.live else 0
+        self.stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}
 
     def close(self) -> None:
         self._container.close()
@@ -69,36 +70,47 @@ class Video:
 
     def frames(self) -> Iterator[tuple[float, Callable[[], Pixels]]]:
         """Each frame's time, and a call that gives its pixels. Decoding and conversion release the GIL."""
-        in_stored_order = self._container.format.name == "avi"  # it has no presentation times
-        time_s, last_tick = -1 / self.frame_rate, None
-        for number, frame in enumerate(self._decoded()):
-            tick = frame.dts if in_stored_order else frame.pts
-            step_s = 0 if tick is None or last_tick is None else (tick - last_tick) * self._tick_s
-            time_s, last_tick = time_s + (step_s if step_s > 0 else 1 / self.frame_rate), tick
-            self._damaged |= frame.is_corrupt and self._had_keyframe
-            self._mirrored = self._mirrored if number else _is_mirrored(frame)
-            yield round(time_s, 6), functools.partial(self._pixels, frame)
+        clock, coding = Clock(self), None
+        for frame in self._decoded():
+            self.damaged |= frame.is_corrupt and self._had_keyframe
+            coding = coding or self.coding_of(frame)
+            pixels = functools.partial(upright_pixels, frame, coding, self._converter)
+            yield clock.time_of(self.tick_of(frame)), pixels
+
+    def tick_of(self, timed: "av.VideoFrame | av.Packet[Any]") -> int | None:
+        return timed.dts if self._in_stored_order else timed.pts
+
+    def coding_of(self, first: av.VideoFrame) -> Coding:
+        turns, aspect = round(first.rotation / 90) % 4, float(self.stream.sample_aspect_ratio or 1)
+        is_hevc = self.stream.codec_context.name == "hevc"
+        return Coding(is_hevc, first.colorspace, first.color_range, turns, _is_mirrored(first), aspect)
+
+    @property
+    def frames_expected(self) -> float | None:
+        """By the header, which may be wrong. None for a live source, or where it does not say."""
+        duration_s = (self._container.duration or 0) / av.time_base
+        return None if self.live else self.total_frames or duration_s * self.frame_rate or None
 
     def first_bytes(self) -> bytes:
         """Before the first frame: its compressed bytes, by which a download that starts over is known."""
         may_be_a_download = is_http(self._target) and self._container.format.name not in _PLAYLISTS_AND_PARTS
-        return bytes(self._packets.first() or b"") if may_be_a_download else b""
+        return bytes(self.packets.first() or b"") if may_be_a_download else b""
 
     @property
     def error(self) -> av.FFmpegError | None:
         """After the last frame: what cut the reading short."""
-        return self._packets.error
+        return self.packets.error
 
     @property
     def stalled(self) -> bool:
-        return self._packets.stalled
+        return self.packets.stalled
 
     def shortfall(self) -> str | None:
         """After the last frame: why the frames were not all there, or not whole."""
-        packets, remote = self._packets, isinstance(self._target, str)
+        packets, remote = self.packets, isinstance(self._target, str)
         # A server that states no length ends its answer by closing, which FFmpeg takes for an error.
         closed = self.live and isinstance(packets.error, OSError)
-        broken = self._damaged or packets.corrupt or (packets.error and not closed) or packets.ended_early()
+        broken = self.damaged or packets.corrupt or (packets.error and not closed) or packets.ended_early()
         if not (broken or (isinstance(self._target, Path) and packets.lost_sync(self._target))):
             return None
         if remote and packets.stalled:
@@ -115,29 +127,21 @@ class Video:
         kind = self._container.format.name
         if not is_http(self._target) or kind in _PLAYLISTS_AND_PARTS:
             return "file" if _has_an_end(self._container) else "live"
-        if "mp4" in kind and self._stream.frames:
-            first, index = self._packets.first(), self._stream.index_entries
+        if "mp4" in kind and self.stream.frames:
+            first, index = self.packets.first(), self.stream.index_entries
             reached = first is not None and len(index) and first.pos == index[0].pos
             return "file" if reached and self._container.size else "download"
         if (self._container.size or 0) > 0:
             return "file"
-        is_recording = _has_an_end(self._container) or self._packets.come_faster_than_they_play(opening_s)
-        may_be_a_hung_camera = self._packets.stalled and url_suffix(self._target) not in MEDIA_SUFFIXES
+        is_recording = _has_an_end(self._container) or self.packets.come_faster_than_they_play(opening_s)
+        may_be_a_hung_camera = self.packets.stalled and url_suffix(self._target) not in MEDIA_SUFFIXES
         return "download" if is_recording and not may_be_a_hung_camera else "live"
-
-    def _pixels(self, frame: av.VideoFrame) -> Pixels:
-        """Non-square pixels are stretched across, as a player does."""
-        width = max(1, round(frame.width * self._pixel_aspect))
-        check_pixels(frame.height, width, max_pixels=MAX_PIXELS)
-        converted = self._converter.reformat(frame, width, format="rgb24", threads=1)
-        pixels = np.asarray(converted.to_ndarray(), np.uint8)
-        return _upright(pixels[::-1] if self._mirrored else pixels, frame.rotation)
 
     def _decoded(self) -> Iterator[av.VideoFrame]:
         backlog, busy_s, asked_at = Backlog(self.frame_rate), 0.0, time.monotonic()
-        for packet in self._packets:
+        for packet in self.packets:
             read_at = time.monotonic()
-            stamp_s = (packet.dts or packet.pts or 0) * self._tick_s
+            stamp_s = (packet.dts or packet.pts or 0) * self.tick_s
             spent = {"busy_s": busy_s, "idle_s": read_at - asked_at}
             self._had_keyframe |= packet.is_keyframe
             if self.live and backlog.skips(stamp_s=stamp_s, is_keyframe=packet.is_keyframe, **spent):
@@ -150,10 +154,24 @@ class Video:
 
     def _decode(self, packet: "av.Packet[Any] | None") -> list[av.VideoFrame]:
         try:
-            return self._stream.codec_context.decode(packet)
+            return self.stream.codec_context.decode(packet)
         except av.FFmpegError:
-            self._damaged |= self._had_keyframe  # a whole recording of a camera may start between two
+            self.damaged |= self._had_keyframe  # a whole recording of a camera may start between two
             return []
+
+
+class Clock:
+    """Gives frames their times since the first. One with no usable timestamp comes a frame after the last."""
+
+    def __init__(self, video: Video) -> None:
+        self._tick_s, self._frame_s = video.tick_s, 1 / video.frame_rate
+        self._time_s = -self._frame_s
+        self._last_tick: int | None = None
+
+    def time_of(self, tick: int | None) -> float:
+        step_s = 0 if tick is None or self._last_tick is None else (tick - self._last_tick) * self._tick_s
+        self._time_s, self._last_tick = self._time_s + (step_s if step_s > 0 else self._frame_s), tick
+        return round(self._time_s, 6)
 
 
 def _open(target: Path | str | int) -> InputContainer:
@@ -180,11 +198,3 @@ def _is_mirrored(frame: av.VideoFrame) -> bool:
     """A mirroring display matrix is a flip from top to bottom, and then the rotation that FFmpeg reports."""
     matrix = frame.side_data.get("DISPLAYMATRIX")
     return matrix is not None and np.linalg.det(np.frombuffer(matrix, np.int32).reshape(3, 3)[:2, :2]) < 0
-
-
-def _upright(pixels: NDArray[np.uint8], rotation: int) -> NDArray[np.uint8]:
-    """`rotation` is in degrees, anticlockwise. OpenCV is several times faster at this than NumPy."""
-    if turns := round(rotation / 90) % 4:
-        how = (cv2.ROTATE_90_COUNTERCLOCKWISE, cv2.ROTATE_180, cv2.ROTATE_90_CLOCKWISE)[turns - 1]
-        return np.asarray(cv2.rotate(pixels, how), np.uint8)
-    return np.ascontiguousarray(pixels)

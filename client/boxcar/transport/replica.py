@@ -4,7 +4,7 @@ import contextlib
 import functools
 from typing import Literal
 
-from boxcar.contract import wire
+from boxcar.contract import packets, wire
 from boxcar.contract.cuda import cupy
 from boxcar.contract.errors import BoxcarError, DeadlineExceededError, ModelNotFoundError, UnavailableError
 from boxcar.transport.address import Access, Url
@@ -18,7 +18,7 @@ from boxcar.transport.payloads import Payload, PixelPayload
 from boxcar.transport.region_pool import RegionPool
 from boxcar.transport.regions import Region
 
-Transport = Literal["auto", "raw", "shm", "cuda_shm", "jpeg"]
+Transport = Literal["auto", "raw", "shm", "cuda_shm", "jpeg", "packets"]
 
 _OTHER_MODELS = wire.ENCODED_SUFFIX, "_by_reference"
 
@@ -34,7 +34,8 @@ class Replica:
         self.info: wire.ModelInfo | None = None
         """None while it is taken to be down."""
         self._name = name
-        self._transport = transport
+        self._transport = "auto" if transport == "packets" else transport
+        """For what is not video."""
         self._link = _open_link(url, ip, access)
         self._pools: dict[int | None, RegionPool] = {None: RegionPool(self._link)}
         """By GPU; None is system memory."""
@@ -78,6 +79,16 @@ class Replica:
         if refusal:  # the same frames got through another way, so the fault was the route's
             self.references.close_for_a_while(refusal)
         return answers
+
+    def ship(
+        self, process: int, shipment: packets.Shipment, question: Question, deadline: float
+    ) -> tuple[packets.Report, Outputs]:
+        """Send packets to one of the server's decoding processes."""
+        model, content = packets.model_name(self._name, process), packets.pack(shipment)
+        parameters, outputs = question.parameters, (*question.outputs, packets.REPORT)
+        request = Request(model, packets.INPUT, "UINT8", (len(content),), len(content), parameters, outputs, None)
+        answer = self._link.infer(request, [content], deadline)
+        return packets.report_from_json(answer.pop(packets.REPORT).tobytes()), answer
 
     def close(self) -> None:
         for pool in list(self._pools.values()):

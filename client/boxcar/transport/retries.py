@@ -46,7 +46,7 @@ class Retrier:
             try:
                 replica, info = self._roster.next_live(self._deadline(started, now, outage_s))
                 self._ever_connected = True
-                result = _attempt(work, replica, info, self._deadline(started, now, outage_s))
+                result = attempt(work, replica, info, self._deadline(started, now, outage_s))
             except _PASSING as error:
                 # A server that is shutting down unloads its models before it closes its ports.
                 if isinstance(error, errors.ModelNotFoundError) and not self._ever_connected:
@@ -66,6 +66,9 @@ class Retrier:
             else:
                 self._answered_at = time.monotonic()
                 return result
+
+    def live_replicas(self) -> list[Replica]:
+        return [replica for replica, _ in self._roster.live()]
 
     def _report(self, cause: errors.BoxcarError, *, waited_s: float) -> None:
         """An outage that a user would notice gets one warning, however many requests share it."""
@@ -87,7 +90,7 @@ class Retrier:
         return min(now + self._timeout_s, started + self._patience_s(outage_s))
 
 
-def _attempt(work: Work[T], replica: Replica, info: wire.ModelInfo, deadline: float) -> T:
+def attempt(work: Work[T], replica: Replica, info: wire.ModelInfo, deadline: float) -> T:
     try:
         try:
             return work(replica, info, deadline)

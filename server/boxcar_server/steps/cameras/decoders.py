@@ -107,7 +107,7 @@ class Decoders:
         return self._held.get(token)
 
     def take(self, parcel: Parcel) -> Decoder:
-        """Return the parcel's decoder, to be put back or closed."""
+        """Return the parcel's decoder, to be put back or removed."""
         with self._lock:
             decoder = self._held.get(parcel.token)
             if decoder is None and parcel.sequence == 0:
@@ -130,13 +130,12 @@ class Decoders:
     def put_back(self, decoder: Decoder) -> None:
         decoder.idle_since = time.monotonic()
 
-    def close(self, decoder: Decoder) -> None:
+    def remove(self, decoder: Decoder) -> None:
         with self._lock:
             self._held.pop(decoder.token, None)
-        decoder.release()
 
     def take_expired(self) -> list[Decoder]:
-        """Return those whose callers have gone silent, to be closed."""
+        """Return those whose callers have gone silent, to be removed."""
         with self._lock:
             before = time.monotonic() - self._idle_s
             expired = [each for each in self._held.values() if (each.idle_since or before) < before]

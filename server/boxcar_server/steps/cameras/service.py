@@ -125,11 +125,11 @@ class Cameras:
                     raise
                 decoder.release()  # The GPU may still be writing to frames that are about to be freed.
                 outcome = _failed(error)
-            if outcome.problem or parcel.ending == Ending.CLOSE:
-                self._decoders.close(decoder)
-            else:
-                self._decoders.put_back(decoder)
+            is_over = outcome.problem or parcel.ending == Ending.CLOSE
+            (self._decoders.remove if is_over else self._decoders.put_back)(decoder)
             self._pass_on(exchange, index, outcome, frames)
+            if is_over:
+                decoder.release()  # This is slow, so the answer goes first.
         except Exception as error:
             exchange.settle(error)
 
@@ -174,7 +174,8 @@ class Cameras:
     def _sweep(self) -> None:
         while not self._closed.wait(_SWEEP_EVERY_S):
             for decoder in self._decoders.take_expired():
-                self._threads.submit(self._decoders.close, decoder)
+                self._decoders.remove(decoder)
+                self._threads.submit(decoder.release)
 
 
 def _failed(error: Exception) -> Outcome:
