@@ -94,9 +94,15 @@ class Queues:
         try:
             yield inlet
         finally:
-            with self._lock:
-                self._unread.pop(feed, None)
-                self._wake_consumer()
+            self.finish_reading(feed)
+
+    def finish_reading(self, feed: Feed) -> None:
+        with self._lock:
+            self._unread.pop(feed, None)
+            self._wake_consumer()
+
+    def is_reading(self, feed: Feed) -> bool:
+        return feed in self._unread
 
     def remove(self, feed: Feed) -> None:
         """Nothing waits for the source's reader, which may be stuck on a silent camera."""

@@ -56,6 +56,10 @@ class _MustDownload(Exception):
     """The URL names a recording that cannot be played as it arrives."""
 
 
+class NeedsPixels(Exception):
+    """The source has given nothing, and has to be decoded by the client."""
+
+
 class _AsPixels(Exception):
     """The source has to be opened again, since its packets can no longer go to the server."""
 
@@ -69,10 +73,12 @@ class Reader:
         *,
         fps: float | None = None,
         courier: Courier | None = None,
+        only_packets: bool = False,
     ) -> None:
         """With `fps`, videos and live sources give at most that many frames for each second of their time.
 
         With a `courier`, a video's packets go to the server wherever that is possible and worthwhile.
+        With `only_packets`, a source whose first frame cannot go that way raises `NeedsPixels`.
         """
         self._source, self._stats, self._queues, self._fps = source, stats, queues, fps
         self._suffix = url_suffix(source.target) if source.kind == "url" else ""
@@ -80,6 +86,7 @@ class Reader:
         self._number, self._pace = 0, Pace(fps)
         self._first_bytes = b""
         self._courier = courier if source.kind == "url" or _is_regular_file(source) else None
+        self._only_packets = only_packets
         self._outlet: Outlet | None = None
         self._answered = 0
         """The frames of a recording that had their results before it was opened again."""
@@ -100,6 +107,8 @@ class Reader:
             try:
                 self._read_video()
             except _MustDownload:
+                if self._only_packets:
+                    raise NeedsPixels from None
                 self._read_download()
 
     def _read_picture(self, target: Path | str) -> None:
@@ -256,6 +265,8 @@ class Reader:
     def _put(self, picture: Picture, time_s: float) -> None:
         now = time.monotonic()
         if not self._stats.read:
+            if self._only_packets and not self._outlet:
+                raise NeedsPixels
             self._started_at = now
         frame = Frame(self._source.name, self._number, time_s, picture, now)
         self._stats.read += 1

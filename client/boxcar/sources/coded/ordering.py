@@ -26,6 +26,8 @@ DEEPEST_REORDERING = 16
 MOST_GOP_BYTES = 64 << 20
 """A group is kept for `result.image` and for a new decoder, so an endless one must travel as pixels."""
 
+_SERIALS = itertools.count()
+
 
 class Unsuitable(Exception):
     """The video has to be decoded here. Its message says why."""
@@ -71,7 +73,6 @@ class Ordering:
     def __init__(self, video: Video, coding: Coding) -> None:
         self._video, self._annex_b = video, _AnnexB(video)
         self._player = Player(coding, threads=1 if video.live else 0)
-        self._serials = itertools.count()
         self._gop: Gop | None = None
         self._before: Gop | None = None
         self._key: Coded | None = None
@@ -129,7 +130,7 @@ class Ordering:
         return coded
 
     def _begin_group(self, key: Coded, units: Units) -> None:
-        self._before, self._gop = None if key.is_idr else self._gop, Gop(self._player, next(self._serials))
+        self._before, self._gop = None if key.is_idr else self._gop, Gop(self._player, next(_SERIALS))
         self._key, self._gop_bytes, self._latest_tick = key, 0, None
         if units.sequence_sets != self._sequence_sets:
             is_first, self._sequence_sets = not self._sequence_sets, units.sequence_sets
