@@ -5,7 +5,9 @@ import os
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Any, cast, get_args
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, cast, get_args
 
 from boxcar.analytics.places import Line, Zone
 from boxcar.analytics.tiles import Tiler
@@ -18,9 +20,11 @@ from boxcar.contract.wire import DEFAULT_NAME, ModelInfo
 from boxcar.results.detections import Detections
 from boxcar.sources.finding import find_sources
 from boxcar.sources.stream import Sources, Stream
+from boxcar.sources.workers import Send
 from boxcar.transport.address import KEY_VARIABLE, Access, parse_urls, read_certificates
 from boxcar.transport.by_reference import Segments
 from boxcar.transport.calls import Call, joined
+from boxcar.transport.decoders import PacketRoute
 from boxcar.transport.frames import FrameLike, gather
 from boxcar.transport.options import MOST_IN_FLIGHT, Options, settled, whole
 from boxcar.transport.replica import Replica, Transport
@@ -33,6 +37,15 @@ if TYPE_CHECKING:
 
 DEFAULT_URL = "grpc://localhost:8001"
 INTERRUPTED_WAIT_S = 1.0
+
+
+class RelaySettings(NamedTuple):
+    """What a further process needs to read some of a stream's cameras."""
+
+    client: dict[str, Any]
+    call: Call
+    batch_size: int
+    fps: float | None
 
 
 class Client:
@@ -72,7 +85,18 @@ class Client:
         open_replica = functools.partial(
             Replica, name=name, access=access, transport=transport, segments=segments
         )
-        self._timeout_s = timeout_s
+        self._timeout_s, url = timeout_s, url if isinstance(url, str) else list(url)
+        self._settings: dict[str, Any] = {
+            "url": url,
+            "name": name,
+            "transport": transport,
+            "shrink": shrink,
+            "timeout_s": timeout_s,
+            "connect_timeout_s": connect_timeout_s,
+            "api_key": api_key,
+            "ca_file": ca_file and Path(ca_file).absolute(),
+            "headers": dict(headers or {}),
+        }
         self._roster = roster = Roster(parse_urls(url), open_replica, linger_s=timeout_s)
         self._retrier = Retrier(roster, timeout_s=timeout_s, connect_timeout_s=connect_timeout_s)
         shrink = shrink and "cv2" in INSTALLED
@@ -149,12 +173,10 @@ class Client:
         treatments.check_names(found := find_sources(sources))
         call = Call(treatments.options, outage_s=outage_s, skips_bad_frames=True)
 
-        def send(frames: list[Picture], regions: list[Region | None]) -> list[Future[Detections]]:
-            self._check_open()
-            return self._sender(call).send(gather(frames), call, regions)
-
+        if (route := self._route(call)) and route.insists:
+            route.survey()
         return Stream(
-            send,
+            self._send_for(call),
             found,
             batch_size=batch_size,
             max_in_flight=max_in_flight,
@@ -162,6 +184,8 @@ class Client:
             fps=fps,
             treat=treatments.of,
             on_stop=call.abandon,
+            route=route,
+            relay_settings=RelaySettings(self._settings, replace(call), batch_size, fps),
         )
 
     def close(self) -> None:
@@ -188,6 +212,20 @@ class Client:
     def _submit(self, frames: Iterable[FrameLike], call: Call, *, copy: bool) -> Future[list[Detections]]:
         self._check_open()
         return joined(self._sender(call).submit(gather(frames), call, copy=copy))
+
+    def _send_for(self, call: Call) -> Send:
+        def send(frames: list[Picture], regions: list[Region | None]) -> list[Future[Detections]]:
+            self._check_open()
+            return self._sender(call).send(gather(frames), call, regions)
+
+        return send
+
+    def _route(self, call: Call) -> PacketRoute | None:
+        """Tiles are cut from pixels."""
+        transport = self._settings["transport"]
+        if transport not in ("auto", "packets") or call.options.get("tile"):
+            return None
+        return PacketRoute(self._retrier, call, insists=transport == "packets", timeout_s=self._timeout_s)
 
     def _sender(self, call: Call) -> Scheduler | Tiler:
         return self._tiler if call.options.get("tile") else self._scheduler

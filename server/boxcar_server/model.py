@@ -41,7 +41,9 @@ class TritonPythonModel:
 
             self._service = Cameras(spec, folder, config, self._metrics)
         else:
-            self._service = Batches(spec, folder, config, self._metrics, int(args["model_instance_device_id"]))
+            self._service = Batches(
+                spec, folder, config, self._metrics, int(args["model_instance_device_id"])
+            )
 
     def execute(self, requests: Sequence[Any]) -> None:
         self._service.execute([(request, Reply(request, self._metrics)) for request in requests])

@@ -65,7 +65,9 @@ def live_packets(count, class_id=0, scale=SCALE, keyint=10):
     encoder.height, encoder.width = moving_patch(0, scale=scale).shape[:2]
     encoder.pix_fmt, encoder.time_base = "yuv420p", Fraction(1, RATE)
     encoder.options = {"tune": "zerolatency", "crf": "12", "x264-params": f"keyint={keyint}:scenecut=0"}
-    frames = (av.VideoFrame.from_ndarray(moving_patch(n, class_id, scale).copy(), "rgb24") for n in range(count))
+    frames = (
+        av.VideoFrame.from_ndarray(moving_patch(n, class_id, scale).copy(), "rgb24") for n in range(count)
+    )
     return [bytes(packet) for frame in frames for packet in encoder.encode(frame)]
 
 

@@ -18,6 +18,7 @@ class Frame(NamedTuple):
     number: int
     time_s: float
     picture: Picture
+    """Or a `CodedFrame`, which NumPy turns into pixels."""
     read_at: float
     """By `time.monotonic`."""
 
@@ -46,6 +47,8 @@ class Feed:
     """Why the source, or the first of its frames that was refused, could not be used."""
     crash: Exception | None = None
     """What the user's own iterable raised."""
+    needs_pixels: bool = False
+    """A relay found that it cannot travel as packets."""
 
     def ready_to_send(self, frame: Frame) -> Frame:
         decode = self.treatment.decode

@@ -152,7 +152,9 @@ class Queues:
     def pop(self) -> Found | Future[None] | None:
         """The oldest batch's results, else a future to wait on before asking again. None at the end."""
         with self._lock:
-            if self._has_answer() and not (self._delivered and self._delivered[0].turn < self._batches[0].turn):
+            if self._has_answer() and not (
+                self._delivered and self._delivered[0].turn < self._batches[0].turn
+            ):
                 found = self._batches.popleft().found
                 self._wake_sender()
                 return found

@@ -14,6 +14,7 @@ from boxcar.sources.finding import One, Source, Sources, find_sources
 from boxcar.sources.pace import checked_fps
 from boxcar.sources.results import Result, SourceStats
 from boxcar.sources.workers import Send, Workers
+from boxcar.transport.decoders import PacketRoute
 from boxcar.transport.options import MOST_IN_FLIGHT, whole
 
 __all__ = ["Result", "SourceStats", "Sources", "Stream"]
@@ -40,6 +41,8 @@ class Stream:
         fps: float | None = None,
         treat: Callable[..., Treatment] = lambda _source, **_own: PLAIN,
         on_stop: Callable[[], None] = lambda: None,
+        route: PacketRoute | None = None,
+        relay_settings: object = None,
     ) -> None:
         batch_size = whole("batch_size", batch_size, 1, math.inf)
         if max_in_flight is not None:
@@ -47,7 +50,13 @@ class Stream:
         self._live, self._treat = live, treat
         self._ready: deque[tuple[Feed, Frame, Detections]] = deque()
         self._workers = Workers(
-            send, batch_size=batch_size, max_in_flight=max_in_flight, fps=checked_fps(fps), on_stop=on_stop
+            send,
+            batch_size=batch_size,
+            max_in_flight=max_in_flight,
+            fps=checked_fps(fps),
+            on_stop=on_stop,
+            route=route,
+            relay_settings=relay_settings,
         )
         self.stats = StatsByName(self._workers.feeds)
         self._stop = weakref.finalize(self, self._workers.stop)

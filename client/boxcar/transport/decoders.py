@@ -63,7 +63,7 @@ class PacketRoute:
         places = self._retrier.run(self._places_of, self._call)
         if self.insists and not places:
             raise errors.InvalidInputError(
-                'transport="packets" needs a fused detector under a recent `boxcar serve`; "auto" works without'
+                'transport="packets" needs a fused detector under a recent `boxcar serve`; try "auto"'
             )
         return [place for place in places if self.insists or place.report.hardware]
 
@@ -143,7 +143,9 @@ class PacketRoute:
             except (errors.ModelNotFoundError, errors.InvalidInputError):  # It has no route, or another form.
                 reports = []
             places = known[: len(reports)]
-            places += [Place(replica, process, reports[process]) for process in range(len(known), len(reports))]
+            places += [
+                Place(replica, process, reports[process]) for process in range(len(known), len(reports))
+            ]
             for place, report in zip(places, reports, strict=True):
                 place.report, place.others = report, max(0, report.decoders - place.ours)
             self._places[replica] = time.monotonic(), places

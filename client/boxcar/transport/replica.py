@@ -86,7 +86,9 @@ class Replica:
         """Send packets to one of the server's decoding processes."""
         model, content = packets.model_name(self._name, process), packets.pack(shipment)
         parameters, outputs = question.parameters, (*question.outputs, packets.REPORT)
-        request = Request(model, packets.INPUT, "UINT8", (len(content),), len(content), parameters, outputs, None)
+        request = Request(
+            model, packets.INPUT, "UINT8", (len(content),), len(content), parameters, outputs, None
+        )
         answer = self._link.infer(request, [content], deadline)
         return packets.report_from_json(answer.pop(packets.REPORT).tobytes()), answer
 

@@ -11,7 +11,10 @@ from boxcar_server.ops.yuv import Surface, YuvResize
 
 HEIGHT, WIDTH = 90, 124
 CASES = [
-    (Surface(HEIGHT, WIDTH, sample_bytes, colorspace, full_range), Coding(False, 2, 0, turns, mirrored, aspect))
+    (
+        Surface(HEIGHT, WIDTH, sample_bytes, colorspace, full_range),
+        Coding(False, 2, 0, turns, mirrored, aspect),
+    )
     for sample_bytes, colorspace, full_range, turns, mirrored, aspect in [
         (1, 2, False, 0, False, 1.0),
         (1, 1, False, 1, False, 1.0),

@@ -13,7 +13,10 @@ from boxcar.contract.packets import Ending
 from support.coded import calling, live_packets, patches
 from support.operating import counted, wait_until
 
-LIMITS = {"serving": {"max_decoders": 3, "decoder_idle_s": 3, "decoding_processes": 1}, "limits": {"max_pixels": 100_000}}
+LIMITS = {
+    "serving": {"max_decoders": 3, "decoder_idle_s": 3, "decoding_processes": 1},
+    "limits": {"max_pixels": 100_000},
+}
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +57,10 @@ def test_a_request_that_is_sent_again_is_not_decoded_again(server, caller, red):
     (rest,) = caller.send(caller.parcel(red[5:], parcel.token, 1, ending=Ending.CLOSE))[0].outcomes
     assert (len(rest.frames), rest.damaged) == (7, False)
     wait_until(lambda: counted(server, "boxcar_decoded_packets_total") >= before + 12, 10)
-    assert counted(server, "boxcar_decoded_packets_total") - before in (12, 12 + 19)  # The last test's may be late.
+    assert counted(server, "boxcar_decoded_packets_total") - before in (
+        12,
+        12 + 19,
+    )  # The last test's may be late.
 
 
 def test_a_decoder_answers_only_to_its_token_and_in_turn(caller, red):
@@ -121,9 +127,9 @@ def test_a_malformed_request_is_refused(server, caller, red, change, cause):
     content = change(packets.pack(packets.Shipment(bytes(16), [caller.parcel(red[:2])])))
     tensor = triton.InferInput(packets.INPUT, [len(content)], "UINT8")
     tensor.set_data_from_numpy(np.frombuffer(content, np.uint8))
-    with triton.InferenceServerClient(server.grpc_url.removeprefix("grpc://")) as stock:
-        with pytest.raises(triton.InferenceServerException, match=cause):
-            stock.infer(packets.model_name("detector", 0), [tensor])
+    stock = triton.InferenceServerClient(server.grpc_url.removeprefix("grpc://"))
+    with stock, pytest.raises(triton.InferenceServerException, match=cause):
+        stock.infer(packets.model_name("detector", 0), [tensor])
 
 
 def test_too_many_packets_are_refused_before_any_is_decoded(caller, red):

@@ -81,7 +81,13 @@ class Courier:
 
     def schedule(self, outlet: Outlet, run: Run) -> None:
         """Have the run sent, if it has something to send."""
-        if run.queued or outlet.closed or outlet.refusal or not run.is_ready() or not self._admit(outlet, run):
+        if (
+            run.queued
+            or outlet.closed
+            or outlet.refusal
+            or not run.is_ready()
+            or not self._admit(outlet, run)
+        ):
             return
         run.queued = True
         if run.live and run.decoder:
@@ -174,7 +180,7 @@ class Courier:
             left_s = self._sent_at.get(place, 0) + LINGER_S - now
             if waiting and (left_s <= 0 or len(waiting) >= CAMERAS_A_REQUEST):
                 self._sent_at[place], loads = now, self._fill(waiting)
-                return lambda: self._send(place, loads)  # noqa: B023
+                return lambda: self._send(place, loads)
             wait_s = min(wait_s, left_s) if waiting else wait_s
         if self._alone:
             outlet = self._alone.pop(run := next(iter(self._alone)))

@@ -122,7 +122,9 @@ class Ordering:
             if len(gop.packets) > 1 + gop.leading:
                 raise Unsuitable("its frames refer back across keyframes")
             coded.is_leading, gop.leading = True, gop.leading + 1
-        coded.picture = CodedFrame(gop, len(gop.packets), self._before if coded.is_key or coded.is_leading else None)
+        coded.picture = CodedFrame(
+            gop, len(gop.packets), self._before if coded.is_key or coded.is_leading else None
+        )
         gop.packets.append(data)
         self._gop_bytes += len(data)
         if self._gop_bytes > MOST_GOP_BYTES:
@@ -141,7 +143,7 @@ class Ordering:
             self._reordering = decoder.reorder_depth
 
     def _check_order(self, tick: int | None, units: Units) -> None:
-        """Some containers stamp frames in the order of decoding, or not at all, and a decoder must sort them."""
+        """Some containers stamp frames as they are decoded, or not at all. A decoder must sort those."""
         is_latest = tick is None or self._latest_tick is None or tick >= self._latest_tick
         if is_latest and units.is_b and self._reordering:
             raise Unsuitable("its timestamps do not give the order of its B-frames")

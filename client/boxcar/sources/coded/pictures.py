@@ -100,7 +100,9 @@ class _Cursor:
             self._feed(data, -1)
 
     def reaches(self, frame: CodedFrame) -> bool:
-        if frame.gop.serial != self._serial or (0 < frame.index <= frame.gop.leading and not self._has_leading):
+        if frame.gop.serial != self._serial or (
+            0 < frame.index <= frame.gop.leading and not self._has_leading
+        ):
             return False
         return frame.index in self._awaited or (self._next is not None and frame.index >= self._next)
 

@@ -27,7 +27,7 @@ FEWEST_CAMERAS, CAMERAS_A_RELAY = 24, 40
 MOST_WAITING = 128
 """Results that may wait for the consumer. Past that the relays look at fewer frames."""
 _POLL_S, _EXIT_S = 0.002, 2.0
-_START = "import json, sys; sys.path[:] = json.loads(sys.argv[1]); import boxcar.relay; boxcar.relay.main()"
+_START = "import json, sys; sys.path[:] = json.loads(sys.argv[1]); import boxcar._relay; boxcar._relay.main()"
 
 log = logging.getLogger("boxcar")
 
@@ -53,7 +53,7 @@ class Relays:
         start: Callable[[Callable[[], None]], None],
         read_here: Callable[[Feed], None],
     ) -> None:
-        """`settings` is what `boxcar.relay` needs to connect, and `start` runs a thread of the stream."""
+        """`settings` is what `boxcar._relay` needs to connect, and `start` runs a thread of the stream."""
         self._settings, self._queues, self._start, self._read_here = settings, queues, start, read_here
         self._relays: list[_Relay] = []
         self._keys = itertools.count()
@@ -96,7 +96,9 @@ class _Relay:
             command = [sys.executable, "-c", _START, paths, str(theirs.fileno())]
             # In its own session it gets no Ctrl-C. It ends when this process hangs up or dies.
             quiet: Any = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL}
-            self._process = subprocess.Popen(command, pass_fds=[theirs.fileno()], start_new_session=True, **quiet)
+            self._process = subprocess.Popen(
+                command, pass_fds=[theirs.fileno()], start_new_session=True, **quiet
+            )
         self._channel = Channel(ours)
         self._tell(settings)
 

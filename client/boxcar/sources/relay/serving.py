@@ -54,7 +54,9 @@ class Relay(logging.Handler):
             while True:
                 if isinstance(order := self._channel.receive(), Add):
                     self._route.share = order.share
-                    self._forget([feed for feed in list(self._feeds) if feed.source.name == order.feed.source.name])
+                    self._forget(
+                        [feed for feed in list(self._feeds) if feed.source.name == order.feed.source.name]
+                    )
                     self._feeds[order.feed] = order.key, Packer()
                     self._workers.add([order.feed])
                 else:
@@ -73,7 +75,15 @@ class Relay(logging.Handler):
                 (key, packer), result = feeds[feed], feed.hand_over(frame, detections)
                 picture = packer.pack(frame.picture)
                 news.results.append(
-                    (key, frame.number, frame.time_s, frame.read_at, picture, result.detections, result.events)
+                    (
+                        key,
+                        frame.number,
+                        frame.time_s,
+                        frame.read_at,
+                        picture,
+                        result.detections,
+                        result.events,
+                    )
                 )
         for feed in feeds if of_all else {feed for feed, _, _ in found} & feeds.keys():
             is_over = of_all and not self._workers.queues.is_reading(feed) and feed.stats.finished

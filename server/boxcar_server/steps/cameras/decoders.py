@@ -49,7 +49,11 @@ class Decoder:
             units = scan(packet.data, hevc=parcel.coding.hevc)
             if units.pictures > 1:
                 raise InvalidInputError("a packet holds at most one picture")
-            if units.pictures and units.sequence_sets and (parcel.coding, units.sequence_sets) != self._format:
+            if (
+                units.pictures
+                and units.sequence_sets
+                and (parcel.coding, units.sequence_sets) != self._format
+            ):
                 yield from self._start_afresh(parcel.coding, packet)
                 self._format = parcel.coding, units.sequence_sets
             elif self._codec is None or self._format is None or self._format[0] != parcel.coding:

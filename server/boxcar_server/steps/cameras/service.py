@@ -43,7 +43,11 @@ class Cameras:
         given = {key: value["string_value"] for key, value in config["parameters"].items()}
         self._spec, self._gpu, self._metrics = spec, int(given[GPU_PARAMETER]), metrics
         self._networks = folder.parents[1] / given[NETWORKS_PARAMETER] / folder.name
-        self._step, self._tables, self._results = Fused(spec, config, metrics), Tables(spec), packet_results(spec)
+        self._step, self._tables, self._results = (
+            Fused(spec, config, metrics),
+            Tables(spec),
+            packet_results(spec),
+        )
         self._decoders = Decoders(spec)
         self._batcher = Batcher(self._open_workers, spec.limits.pooled_batch)
         threads = _GPU_THREADS if spec.device == "gpu" else len(os.sched_getaffinity(0))
@@ -98,7 +102,9 @@ class Cameras:
 
     def _hold(self, count: int, nbytes: int) -> None:
         with self._lock:
-            is_over = self._held_packets + count > MOST_PACKETS_HELD or self._held_bytes + nbytes > MOST_BYTES_HELD
+            is_over = (
+                self._held_packets + count > MOST_PACKETS_HELD or self._held_bytes + nbytes > MOST_BYTES_HELD
+            )
             if is_over and count > 0:
                 raise OverloadedError(f"{errors.BUSY}: it holds all the packets that it can")
             self._held_packets += count

@@ -17,14 +17,19 @@ OPEN_GOP = "keyint=12:min-keyint=12:open-gop=1:bframes=4"
 
 @pytest.fixture(scope="module")
 def clients(toy_server):
-    with Client(toy_server.grpc_url, transport="packets") as ours, Client(toy_server.grpc_url, transport="raw") as raw:
+    with (
+        Client(toy_server.grpc_url, transport="packets") as ours,
+        Client(toy_server.grpc_url, transport="raw") as raw,
+    ):
         yield ours, raw
 
 
 def compare(clients, path, *, as_packets=True, **options):
     """Return the results, which are those of the pixel route."""
     ours, theirs = (list(client.stream(path, **options)) for client in clients)
-    assert [(each.frame, each.time_s) for each in ours] == [(each.frame, each.time_s) for each in theirs] != []
+    assert (
+        [(each.frame, each.time_s) for each in ours] == [(each.frame, each.time_s) for each in theirs] != []
+    )
     for own, other in zip(ours, theirs, strict=True):
         found, expected = own.detections, other.detections
         assert (found.size_hw, found.labels.tolist()) == (expected.size_hw, expected.labels.tolist())
@@ -124,10 +129,14 @@ def test_an_endless_group_goes_on_as_pixels_with_no_frame_lost_or_repeated(clien
     monkeypatch.setattr("boxcar.sources.coded.outlet.FRAMES_AHEAD", 1)
     with clients[0].stream(path) as stream:
         results = list(stream)
-    assert [(each.frame, patch_seen(each.detections)[0]) for each in results] == [(n, n % 48) for n in range(600)]
+    assert [(each.frame, patch_seen(each.detections)[0]) for each in results] == [
+        (n, n % 48) for n in range(600)
+    ]
     assert is_coded(results[0])
     assert not is_coded(results[-1])
-    assert [(stats.read, stats.frames, stats.finished) for stats in stream.stats.values()] == [(600, 600, True)]
+    assert [(stats.read, stats.frames, stats.finished) for stats in stream.stats.values()] == [
+        (600, 600, True)
+    ]
 
 
 def test_fps_regions_and_tracks_apply(clients, tmp_path):
@@ -159,7 +168,10 @@ def test_a_cut_file_gives_its_frames_and_then_the_cause(clients, tmp_path):
 @pytest.mark.parametrize("protocol", ["grpc", "http"])
 def test_many_files_keep_their_own_answers_and_leave_no_decoder(toy_server, tmp_path, protocol):
     sources = {f"{n}": patches(tmp_path / f"{n}.mp4", 20 + 3 * n, n % 3) for n in range(10)}
-    with calling(toy_server) as caller, Client(getattr(toy_server, f"{protocol}_url"), transport="packets") as client:
+    with (
+        calling(toy_server) as caller,
+        Client(getattr(toy_server, f"{protocol}_url"), transport="packets") as client,
+    ):
         held, decoded = caller.decoders(), counted(toy_server, "boxcar_decoded_packets_total")
         results = list(client.stream(sources))
         for n in range(10):
