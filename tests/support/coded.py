@@ -3,8 +3,11 @@
 import contextlib
 import itertools
 import os
+import threading
 import time
 from fractions import Fraction
+from http.server import BaseHTTPRequestHandler
+from types import SimpleNamespace
 
 import av
 import numpy as np
@@ -12,8 +15,9 @@ import numpy as np
 from boxcar import Client
 from boxcar.contract.packets import Coding, Packet, Parcel, Shipment
 from boxcar.transport.options import Question
+from support.camera import listening
 from support.toy import toy_frame
-from support.video import RATE
+from support.video import LIVE_CODING, RATE
 
 SCALE = 3
 """Smaller H.265 frames would not reach a GPU's decoders."""
@@ -69,6 +73,41 @@ def live_packets(count, class_id=0, scale=SCALE, keyint=10):
         av.VideoFrame.from_ndarray(moving_patch(n, class_id, scale).copy(), "rgb24") for n in range(count)
     )
     return [bytes(packet) for frame in frames for packet in encoder.encode(frame)]
+
+
+@contextlib.contextmanager
+def looping_cameras(*, pixels=False):
+    """Yield a URL under which `/CLASS` is a live camera. With `pixels`, its codec is Motion JPEG."""
+    stopped = threading.Event()
+
+    class Camera(BaseHTTPRequestHandler):
+        def do_GET(self):
+            if not self.path[1:].isdigit():
+                self.send_error(404)
+                return
+            self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n")
+            target, muxer = SimpleNamespace(write=self.wfile.write), "nut" if pixels else "flv"
+            with (
+                contextlib.suppress(OSError, av.FFmpegError),
+                av.open(target, "w", muxer, {"flush_packets": "1"}) as out,
+            ):
+                stream = (
+                    out.add_stream("mjpeg", RATE) if pixels else out.add_stream("libx264", RATE, LIVE_CODING)
+                )
+                stream.height, stream.width = moving_patch(0).shape[:2]
+                stream.pix_fmt = "yuvj420p" if pixels else "yuv420p"
+                for number in itertools.takewhile(lambda _: not stopped.wait(1 / RATE), itertools.count()):
+                    frame = moving_patch(number, int(self.path[1:])).copy()
+                    out.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
+
+        def log_message(self, *_):
+            pass
+
+    with listening(Camera) as address:
+        try:
+            yield f"http://{address}"
+        finally:
+            stopped.set()
 
 
 def patch_seen(detections):
