@@ -134,7 +134,7 @@ class Video:
         if (self._container.size or 0) > 0:
             return "file"
         is_recording = _has_an_end(self._container) or self.packets.come_faster_than_they_play(opening_s)
-        may_be_a_hung_camera = self.packets.stalled and url_suffix(self._target) not in MEDIA_SUFFIXES
+        may_be_a_hung_camera = self.packets.stalled and url_suffix(str(self._target)) not in MEDIA_SUFFIXES
         return "download" if is_recording and not may_be_a_hung_camera else "live"
 
     def _decoded(self) -> Iterator[av.VideoFrame]:

@@ -53,7 +53,7 @@ class Run:
         """What gives out first at the fastest point."""
         fastest = max(self.points, key=lambda point: point.rate.frames_per_s, default=None)
         rates = (cost.batch / (cost.engine_streams_ms or cost.engine_ms) * 1000 for cost in self.costs)
-        return fastest and limit_of(fastest, max(rates, default=None))
+        return limit_of(fastest, max(rates, default=None)) if fastest else None
 
     def share(self, point: Point) -> float | None:
         return self.engine_frames_per_s and point.rate.frames_per_s / self.engine_frames_per_s
