@@ -13,6 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from boxcar import SourceStats
+from boxcar_cli.tools.counting.totals import Totals
 
 RATE_WINDOW_S = 1.0
 
@@ -20,8 +21,8 @@ RATE_WINDOW_S = 1.0
 class Dashboard:
     """A bar over all that has an end, and a row for each video or camera that is being read."""
 
-    def __init__(self, stats: Mapping[str, SourceStats], videos: list[str]) -> None:
-        self._stats, self._videos = stats, videos
+    def __init__(self, stats: Mapping[str, SourceStats], videos: list[str], totals: Totals) -> None:
+        self._stats, self._videos, self._totals = stats, videos, totals
         self._bar = Progress(*Progress.get_default_columns(), MofNCompleteColumn())
         self._task = self._bar.add_task("sources", total=len(stats))
         self._counted_at = time.monotonic()
@@ -39,13 +40,16 @@ class Dashboard:
         table = Table("source", "state", box=None)
         for heading in ("frames", "frames/s", "latency ms", "dropped", "reconnects"):
             table.add_column(heading, justify="right")
+        if self._totals.counting:
+            table.add_column("counts")
         for name in names:
             stats = self._stats[name]
             frames = f"{stats.frames}/{stats.total_frames}" if stats.total_frames else str(stats.frames)
             speed = f"{self._rates.get(name, 0):.1f}", f"{stats.latency_s * 1000:.0f}"
             state = Text(stats.state, "yellow" if stats.state == "reconnecting" else "")
             source = Text(name, overflow="fold")
-            table.add_row(source, state, frames, *speed, str(stats.dropped), str(stats.reconnects))
+            counts = [Text(self._totals.brief(name))] * self._totals.counting
+            table.add_row(source, state, frames, *speed, str(stats.dropped), str(stats.reconnects), *counts)
         return table
 
     def _measure_rates(self) -> None:

@@ -4,33 +4,38 @@ import contextlib
 import sys
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, TextIO, get_args
 
 import typer
 
 from boxcar import InvalidInputError, Result, Stream
 from boxcar.contract.wire import DEFAULT_NAME
 from boxcar.results.detections import tally
-from boxcar.sources.finding import Source, find_sources
+from boxcar.sources.finding import Source
 from boxcar.sources.pace import checked_fps
 from boxcar.transport.option_text import parse_classes, parse_score
 from boxcar.transport.replica import Transport
 from boxcar_cli._dashboard import Dashboard, showing
+from boxcar_cli._finding import FIND, SCORE_HELP, OverlapOption, TileOption, tile_options
 from boxcar_cli._target import ModelOption, NameOption, UrlOption, connect
+from boxcar_cli.tools.counting.source_list import plan_sources
+from boxcar_cli.tools.counting.totals import Totals
+from boxcar_cli.tools.counting.views import View, anchor_of, stream_options
 from boxcar_cli.tools.outputs import Outputs, OverwriteOption, input_files
+from boxcar_cli.tools.writers.events import describe
 from boxcar_cli.tools.writers.files import Files
 from boxcar_cli.tools.writers.text import Write
 
 SLOW_BATCH_S = 600
 """A large model on a CPU may take minutes over the batches that are queued."""
 SOURCES_HELP = "Pictures, videos, folders, quoted globs, RTSP or HTTP URLs, webcam numbers, or a .txt list."
-SCORE_HELP = "Keep scores above this. A class may have its own: 0.25,person=0.6."
+LIST_HELP = "In a .yaml list, each has its own region, lines and zones."
 TRANSPORTS = get_args(Transport)
-_FIND, _READ, _WRITE = "What to find", "Reading", "Outputs"
+_COUNT, _READ, _WRITE = "Tracks and counts", "Reading", "Outputs"
 
 
 def _option(text: str, metavar: str | None, panel: str, *names: str, **limits: Any) -> Any:
@@ -46,22 +51,35 @@ def _folder(text: str) -> Any:
 
 
 def command(
-    sources: Annotated[list[str], typer.Argument(metavar="SOURCE", help=SOURCES_HELP)],
+    sources: Annotated[list[str], typer.Argument(metavar="SOURCE", help=f"{SOURCES_HELP} {LIST_HELP}")],
     model: ModelOption = None,
     url: UrlOption = None,
     name: NameOption = DEFAULT_NAME,
-    score: Annotated[str | None, _option(SCORE_HELP, "S", _FIND)] = None,
-    iou: Annotated[float | None, _option("Suppress overlaps above this.", "IOU", _FIND, min=0, max=1)] = None,
-    max_detections: Annotated[int | None, _option("The most objects in a frame.", "N", _FIND, min=1)] = None,
-    classes: Annotated[list[str] | None, _option("Labels or ids to keep. Repeatable.", "A,B", _FIND)] = None,
+    score: Annotated[str | None, _option(SCORE_HELP, "S", FIND)] = None,
+    iou: Annotated[float | None, _option("Suppress overlaps above this.", "IOU", FIND, min=0, max=1)] = None,
+    max_detections: Annotated[int | None, _option("The most objects in a frame.", "N", FIND, min=1)] = None,
+    classes: Annotated[list[str] | None, _option("Labels or ids to keep. Repeatable.", "A,B", FIND)] = None,
     class_agnostic: Annotated[
-        bool, _option("Suppress overlaps between classes too.", None, _FIND, "--class-agnostic")
+        bool, _option("Suppress overlaps between classes too.", None, FIND, "--class-agnostic")
     ] = False,
+    roi: Annotated[str | None, _option("Look only here, in pixels.", "X1,Y1,X2,Y2", FIND)] = None,
+    tile: TileOption = None,
+    overlap: OverlapOption = None,
+    track: Annotated[bool, _option("Give each object an id that lasts.", None, _COUNT, "--track")] = False,
+    line: Annotated[
+        list[str] | None, _option("Count crossings. Repeatable.", "NAME=X1,Y1,X2,Y2", _COUNT)
+    ] = None,
+    zone: Annotated[
+        list[str] | None,
+        _option("Count visits to a polygon. Repeatable.", "NAME=X1,Y1,X2,Y2,X3,Y3...", _COUNT),
+    ] = None,
+    anchor: Annotated[str, _option("The point of a box that counts.", "centre|bottom", _COUNT)] = "centre",
     fps: Annotated[float | None, _option("Look at this many frames a second at most.", "N", _READ)] = None,
     transport: Annotated[str, _option("How frames travel.", "|".join(TRANSPORTS), _READ)] = "auto",
     json: Annotated[Path | None, _file("A JSON line a frame; - is stdout.")] = None,
     csv: Annotated[Path | None, _file("A row an object, for spreadsheets.")] = None,
     coco_json: Annotated[Path | None, _file("COCO results.")] = None,
+    events: Annotated[Path | None, _file("Crossings, entries and exits, as JSON lines or .csv.")] = None,
     yolo: Annotated[Path | None, _folder("YOLO label files, to train on.")] = None,
     save: Annotated[Path | None, _folder("Annotated pictures and videos.")] = None,
     overwrite: OverwriteOption = False,
@@ -70,51 +88,75 @@ def command(
     if transport not in TRANSPORTS:
         raise InvalidInputError(f"--transport must be one of {', '.join(TRANSPORTS)}, got {transport!r}")
     fps, thresholds = checked_fps(fps), None if score is None else parse_score(score)
-    found = _usable(find_sources(sources))
+    tiles, anchor = tile_options(tile, overlap), anchor_of(anchor)
+    found, views, sample = plan_sources(sources, View.of_flags(roi, line or (), zone or (), anchor), anchor)
+    _check_usable(found)
+    totals = Totals(found, views)
+    if events and not totals.counting:
+        raise InvalidInputError("--events needs a --line or a --zone, on the command line or in a .yaml list")
     outputs = Outputs(input_files(model, sources, found), overwrite=overwrite)
-    files = Files(outputs, found, json=json, csv=csv, coco_json=coco_json, yolo=yolo, save=save)
+    files = Files(
+        outputs, found, json=json, csv=csv, coco_json=coco_json, events=events, yolo=yolo, save=save
+    )
     videos = [source.name for source in found if source.kind != "picture"]
 
     patience = {"timeout_s": SLOW_BATCH_S} if model else {}
-    with connect(model, url, name, sample=sources, transport=transport, **patience) as client:
+    with connect(model, url, name, sample=sample, transport=transport, **patience) as client:
         stream = client.stream(
             found,
             fps=fps,
+            track=track,
             score=thresholds,
             iou=iou,
             max_detections=max_detections,
             classes=parse_classes(classes, client.info.labels) if classes else None,
             class_agnostic=class_agnostic or None,
             masks=files.need_masks,
+            **tiles,
+            **stream_options(views),
         )
-        with stream:
-            writers = files.writers(client.info, stream.stats) or [contextlib.nullcontext(_print)]
-            _run(stream, writers, Dashboard(stream.stats, videos))
+        with stream, _summary(stream, totals, sys.stderr if files.use_stdout else sys.stdout):
+            writers = files.writers(client.info, stream.stats, totals)
+            writers = writers or [contextlib.nullcontext(_print_events if totals.counting else _print_frame)]
+            if totals.counting:
+                writers.insert(0, contextlib.nullcontext(totals.add))
+            # Files are written on a thread of their own, where Ctrl-C cannot cut a line or a frame in half.
+            with showing(Dashboard(stream.stats, videos, totals)), ThreadPoolExecutor(1) as pool, stream:
+                pool.submit(_write_all, stream, writers).result()
 
 
-def _usable(sources: list[Source]) -> list[Source]:
+def _check_usable(sources: list[Source]) -> None:
     """No server is started for the sake of a mistyped path."""
     if all(source.kind == "broken" for source in sources):
         raise InvalidInputError("; ".join(f"{source.name}: {source.target}" for source in sources))
-    return sources
 
 
-def _print(result: Result) -> None:
-    found = tally(Counter(result.detections.labels))
-    print(f"{typer.format_filename(result.source)} frame {result.frame}: {found}")
+def _print_frame(result: Result) -> None:
+    found = result.detections
+    text = tally(Counter(found.labels))
+    if found.track_ids is not None and (ids := sorted(found.track_ids[found.track_ids >= 0].tolist())):
+        text += f" ({' '.join(f'#{track_id}' for track_id in ids)})"
+    print(f"{typer.format_filename(result.source)} frame {result.frame}: {text}")
 
 
-def _run(stream: Stream, writers: Sequence[AbstractContextManager[Write]], dashboard: Dashboard) -> None:
-    """Files are written on a thread of their own, where Ctrl-C cannot cut a line or a frame in half."""
+def _print_events(result: Result) -> None:
+    for event in result.events:
+        print(typer.format_filename(describe(event)), flush=True)
+
+
+@contextlib.contextmanager
+def _summary(stream: Stream, totals: Totals, file: TextIO) -> Iterator[None]:
+    """Printed however the run ends. The totals go to `file`."""
     started = time.monotonic()
     try:
-        with showing(dashboard), ThreadPoolExecutor(1) as pool, stream:
-            pool.submit(_write_all, stream, writers).result()
+        yield
     finally:
         frames = sum(stats.frames for stats in stream.stats.values())
         dropped = sum(stats.dropped for stats in stream.stats.values())
         summary = f"{frames} frame{'s' * (frames != 1)} in {time.monotonic() - started:.1f} s"
         print(summary + f", {dropped} dropped" * bool(dropped), file=sys.stderr)
+        for line in totals.lines():
+            print(typer.format_filename(line), file=file)
 
 
 def _write_all(stream: Stream, writers: Sequence[AbstractContextManager[Write]]) -> None:

@@ -11,8 +11,9 @@ from rich.progress import Progress
 from boxcar import InvalidInputError
 from boxcar.contract.wire import DEFAULT_NAME
 from boxcar.transport.option_text import parse_score
+from boxcar_cli._finding import FIND, SCORE_HELP, OverlapOption, TileOption, tile_options
 from boxcar_cli._target import ModelOption, NameOption, UrlOption, connect
-from boxcar_cli.detect import SCORE_HELP, SLOW_BATCH_S
+from boxcar_cli.detect import SLOW_BATCH_S
 from boxcar_cli.tools.evaluation.dataset import Dataset
 from boxcar_cli.tools.evaluation.report import as_json, print_report
 from boxcar_cli.tools.evaluation.scoring import IOU, MAX_DETECTIONS, SCORE, evaluate
@@ -32,11 +33,18 @@ def command(
     model: ModelOption = None,
     url: UrlOption = None,
     name: NameOption = DEFAULT_NAME,
-    score: Annotated[str, typer.Option(metavar="S", help=SCORE_HELP)] = str(SCORE),
-    iou: Annotated[float, typer.Option(min=0, max=1, help="Suppress overlaps above this.")] = IOU,
+    score: Annotated[str, typer.Option(metavar="S", help=SCORE_HELP, rich_help_panel=FIND)] = str(SCORE),
+    iou: Annotated[
+        float, typer.Option(min=0, max=1, help="Suppress overlaps above this.", rich_help_panel=FIND)
+    ] = IOU,
     max_detections: Annotated[
-        int | None, typer.Option(min=1, help="The most in one image.", show_default=str(MAX_DETECTIONS))
+        int | None,
+        typer.Option(
+            min=1, help="The most in one image.", show_default=str(MAX_DETECTIONS), rich_help_panel=FIND
+        ),
     ] = None,
+    tile: TileOption = None,
+    overlap: OverlapOption = None,
     json_file: Annotated[
         Path | None, typer.Option("--json", metavar="FILE", dir_okay=False, help="The figures; - is stdout.")
     ] = None,
@@ -49,7 +57,7 @@ def command(
     overwrite: OverwriteOption = False,
 ) -> None:
     """Measure AP and find each class's best threshold on a COCO or YOLO data set, through Triton."""
-    thresholds = parse_score(score)
+    thresholds, tiles = parse_score(score), tile_options(tile, overlap)
     if plot_file:
         from boxcar_cli.tools.evaluation.plot import plot  # a plain install has no Matplotlib
 
@@ -73,6 +81,7 @@ def command(
             iou=iou,
             max_detections=max_detections,
             on_image=lambda: progress.advance(task),
+            **tiles,
         )
     if json_file != STDOUT:
         print_report(accuracy, len(dataset.names))

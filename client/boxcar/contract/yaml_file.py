@@ -41,11 +41,12 @@ class YamlFile:
 
     def read(self) -> Any:
         """Strings, lists and dicts. A named key whose value is null or blank is left out."""
+        content = read_small_file(self.path)
         try:
-            root = yaml.compose(read_small_file(self.path), _ShallowLoader)
+            root = yaml.compose(content, _ShallowLoader)
             return {} if root is None else self._value(root, ())
         except yaml.YAMLError as error:
-            raise InvalidInputError(f"{self.path} is not valid YAML: {_describe(error)}") from error
+            raise InvalidInputError(f"{self.path} is not valid YAML: {_describe(error, content)}") from error
         except RecursionError as error:
             raise InvalidInputError(f"{self.path} is nested too deeply.") from error
 
@@ -80,7 +81,10 @@ class YamlFile:
         return mapping
 
 
-def _describe(error: yaml.YAMLError) -> str:
+def _describe(error: yaml.YAMLError, content: bytes) -> str:
+    if (at := content.find(":\N{NO-BREAK SPACE}".encode())) >= 0:
+        line = len(content[: at + 1].splitlines())
+        return f"line {line}: a no-break space follows the colon. Type a plain space there."
     if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
         return f"line {error.problem_mark.line + 1}: {error.problem}."
     return f"{str(error).splitlines()[0]}. Save it as UTF-8 text."

@@ -24,11 +24,19 @@ def tag(
     label: str, class_id: int, score: float, colour: Colour, size: int, track_id: int = -1
 ) -> NDArray[np.uint8]:
     """Where no font has the label's letters, the class id stands in for a row of empty boxes."""
-    label, file = " ".join(label.split()), None
-    if not label.isascii() and (file := _font_file(label)) is None:
+    if not label.isascii() and _font_file(" ".join(label.split())) is None:
         label = f"#{class_id}"
+    return caption(f"#{track_id} " * (track_id >= 0) + f"{label} {score:.2f}", colour, size)
+
+
+@lru_cache(maxsize=512)
+def caption(text: str, colour: Colour, size: int) -> NDArray[np.uint8]:
+    """One line of text on a coloured ground."""
+    text, margin = " ".join(text.split()), size // 4
+    file = (
+        _font_file("".join(letter for letter in text if not letter.isascii())) if not text.isascii() else None
+    )
     font = ImageFont.truetype(file, size) if file else ImageFont.load_default(size)
-    text, margin = f"#{track_id} " * (track_id >= 0) + f"{label} {score:.2f}", size // 4
     picture = Image.new("RGB", (round(font.getlength(text)) + 2 * margin, size + margin + 1), colour)
     bright = np.dot(colour, (0.299, 0.587, 0.114)) > 135
     ImageDraw.Draw(picture).text((margin, size - 1), text, "black" if bright else "white", font, anchor="ls")

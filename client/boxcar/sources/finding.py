@@ -18,7 +18,7 @@ from boxcar.contract.images import FORMATS
 from boxcar.contract.pictures import Picture
 
 One: TypeAlias = str | os.PathLike[str] | int | Iterable[Picture]
-Sources: TypeAlias = One | Iterable["One | Source"] | Mapping[str, One]
+Sources: TypeAlias = One | Iterable["One | Source"] | Mapping[str, "One | list[Source]"]
 Kind = Literal["picture", "video", "url", "webcam", "frames", "broken"]
 MAY_BE_LIVE = ("url", "webcam", "frames")
 
@@ -89,6 +89,14 @@ def find_sources(sources: Sources, *, quiet: bool = False) -> list[Source]:
     return list(unique.values())
 
 
+def find_listed(text: str, listed_in: Path) -> list[Source]:
+    """One entry of a list of sources. A path counts from the list's folder, else from the working folder."""
+    found = _from_text(text, skipped := set[Path](), listed_in)
+    if skipped:
+        _warn_of(skipped)
+    return found
+
+
 def without_secrets(url: str) -> str:
     return _SECRET_FIELD.sub(r"\1***", _PASSWORD.sub(r"\1***@", url))
 
@@ -112,7 +120,7 @@ def _warn_of(skipped: set[Path]) -> None:
     )
 
 
-def _named(name: str, one: One, skipped: set[Path]) -> list[Source]:
+def _named(name: str, one: One | list[Source], skipped: set[Path]) -> list[Source]:
     found = list(_expand(one, skipped))
     return [replace(each, name=name if len(found) == 1 else f"{name}/{each.name}") for each in found]
 

@@ -130,14 +130,17 @@ def test_a_terminal_shows_a_row_for_each_camera(start, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setenv("COLUMNS", "150")
     ours, theirs = pty.openpty()
-    with camera() as live, start(f"{live.url}[bold]", "--json", "a.jsonl", stderr=theirs) as process:
+    with (
+        camera() as live,
+        start(f"{live.url}[bold]", "--json", "a.jsonl", "--line", "gate=9,0,9,9", stderr=theirs) as process,
+    ):
         os.close(theirs)
         shown = b""
-        while b"reading" not in shown.partition(b"/live[bold]")[2]:
+        while b"gate: 0 in" not in shown.partition(b"/live[bold]")[2]:
             shown += os.read(ours, 4096)
         process.kill()
     os.close(ours)
-    assert all(heading in shown for heading in (b"frames/s", b"latency ms", b"dropped"))
+    assert all(heading in shown for heading in (b"frames/s", b"latency ms", b"dropped", b"reading"))
 
 
 def test_saved_video_is_what_browsers_play(tmp_path):

@@ -37,12 +37,12 @@ def plot(accuracy: Accuracy, file_format: str) -> bytes:
 
 def _curve(axes: Axes, accuracy: ClassAccuracy) -> None:
     curve = accuracy.curve
-    figures = f"AP50 {accuracy.box_ap50:.2f}, {accuracy.instances} instances"
-    title = f"{accuracy.class_id}: {accuracy.label[:24]}\n{figures}"
+    title = f"{accuracy.class_id}: {accuracy.label[:20]} (n = {accuracy.instances})"
+    title += f"\nAP50 {accuracy.box_ap50:.2f}"
+    title += "" if accuracy.threshold is None else f", threshold {accuracy.threshold:.3g}"
     axes.set_title(title, fontsize="small", parse_math=False)
     axes.set(xlim=(0, 1.04), ylim=(0, 1.04), xticks=(0, 0.5, 1), yticks=(0, 0.5, 1))
     axes.grid(alpha=0.3)
     if accuracy.threshold is not None:
         axes.step([0, *curve.recalls], [curve.precisions[0], *curve.precisions], where="pre")
-        axes.plot(accuracy.recall, accuracy.precision, "o", label=f"above {accuracy.threshold:.2g}")
-        axes.legend(loc="lower left", fontsize="small", frameon=False, handletextpad=0)
+        axes.plot(accuracy.recall, accuracy.precision, "o")

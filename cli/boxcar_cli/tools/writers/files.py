@@ -8,8 +8,11 @@ from boxcar.contract.extras import require
 from boxcar.contract.wire import ModelInfo
 from boxcar.sources.finding import Source
 from boxcar.sources.stream import SourceStats
-from boxcar_cli.tools.outputs import Outputs
+from boxcar_cli.tools.counting.totals import Totals
+from boxcar_cli.tools.outputs import STDOUT, Outputs
 from boxcar_cli.tools.writers.annotated import annotated_files
+from boxcar_cli.tools.writers.events import event_lines, event_rows
+from boxcar_cli.tools.writers.overlay import Overlay
 from boxcar_cli.tools.writers.paths import AnnotatedPaths, LabelPaths
 from boxcar_cli.tools.writers.records import coco_results, image_ids_of, json_lines
 from boxcar_cli.tools.writers.tables import csv_rows
@@ -28,18 +31,21 @@ class Files:
         json: Path | None,
         csv: Path | None,
         coco_json: Path | None,
+        events: Path | None,
         yolo: Path | None,
         save: Path | None,
     ) -> None:
-        outputs.claim(json, csv, coco_json)
+        outputs.claim(json, csv, coco_json, events)
         self._outputs, self._json, self._csv, self._coco_json = outputs, json, csv, coco_json
+        self._events = events
         self._labels = yolo and LabelPaths(outputs, sources, yolo)
         self._annotated = save and AnnotatedPaths(outputs, sources, save)
         self._pictures = [source.name for source in sources if source.kind == "picture"]
+        self.use_stdout = STDOUT in (json, csv, coco_json, events)
         self.need_masks = bool(json or coco_json or yolo or save)
 
     def writers(
-        self, info: ModelInfo, stats: Mapping[str, SourceStats]
+        self, info: ModelInfo, stats: Mapping[str, SourceStats], totals: Totals
     ) -> list[AbstractContextManager[Write]]:
         """Each opens its files when it is entered."""
         outputs, writers = self._outputs, list[AbstractContextManager[Write]]()
@@ -49,11 +55,12 @@ class Files:
             writers.append(csv_rows(outputs, self._csv, rotated=info.rotated))
         if self._coco_json:
             writers.append(coco_results(outputs, self._coco_json, info.labels, image_ids_of(self._pictures)))
+        if self._events:
+            as_table = self._events.suffix.lower() == ".csv"
+            writers.append((event_rows if as_table else event_lines)(outputs, self._events))
         if self._labels:
             require(*["cv2"] * bool(info.mask_size), job="tracing masks for --yolo")
             writers.append(yolo_labels(outputs, self._labels, info.labels))
         if self._annotated:
-            writers.append(
-                annotated_files(outputs, self._annotated, stats, lambda r: r.detections.draw(r.image))
-            )
+            writers.append(annotated_files(outputs, self._annotated, stats, Overlay(totals).draw))
         return writers

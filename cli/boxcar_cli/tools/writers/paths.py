@@ -122,7 +122,8 @@ def _distinct_names(sources: Sequence[Source]) -> list[PurePath]:
 
 
 def _file_name(source: Source) -> PurePath:
-    if isinstance(source.target, Path):
+    """After the source's file, unless it is a URL or a video that a list has named."""
+    if isinstance(source.target, Path) and (source.kind == "picture" or str(source.target) in source.name):
         name = PurePath(source.target.name)
     else:
         address = source.name.rpartition("://")[2].rpartition("@")[2]
