@@ -20,9 +20,23 @@ def command(
         list[str] | None, typer.Argument(metavar="[-- TRITON_FLAGS]", help="Passed on to tritonserver.")
     ] = None,
     host: Annotated[str, typer.Option(help="The address to listen on; 0.0.0.0 for all.")] = "127.0.0.1",
-    grpc_port: Annotated[int, typer.Option(help="0 picks a free port, as for the other two.")] = 8001,
+    grpc_port: Annotated[int, typer.Option(help="0 picks a free port, as for the other ports.")] = 8001,
     http_port: int = 8000,
     metrics_port: int = 8002,
+    web_port: Annotated[
+        int | None, typer.Option(help="Also serve a page and POST /detect, for browsers and curl.")
+    ] = None,
+    allow_origins: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--allow-origin",
+            metavar="ORIGIN",
+            help="Let this site's pages call the web port, as in https://app.example.com. Repeatable.",
+        ),
+    ] = None,
+    watch: Annotated[
+        bool, typer.Option("--watch", help="Put rebuilt, added and removed detectors live, with no restart.")
+    ] = False,
     api_key_file: Annotated[
         Path | None,
         typer.Option(
@@ -61,6 +75,9 @@ def command(
         grpc_port=grpc_port,
         http_port=http_port,
         metrics_port=metrics_port,
+        web_port=web_port,
+        allow_origins=allow_origins or (),
+        watch=watch,
         api_key=key,
         grpc_tls=grpc_tls,
         open_endpoints=open_endpoints or (),
@@ -69,9 +86,11 @@ def command(
     )
     with contextlib.suppress(KeyboardInterrupt), serving as server:
         served = ", ".join(f"{spec.name} on the {spec.device.upper()}" for spec in server.detectors)
+        web = f"  web      {server.web_url}\n" if server.web_url else ""
         try:
             typer.echo(
                 f"Serving {served or source} at {host}{', behind an API key' * guarded}\n"
+                f"{web}"
                 f"  gRPC     {server.grpc_url}\n"
                 f"  HTTP     {server.http_url}\n"
                 f"  metrics  {server.metrics_url}"

@@ -48,10 +48,11 @@ def running(command, *, environment=(), **options):
             while "/metrics" not in printed:
                 printed += (line := process.stdout.readline())
                 assert line, (printed, process.communicate())
-            grpc_url, http_url, metrics_url = re.findall(r"\w+://\S+", printed)
+            *web_url, grpc_url, http_url, metrics_url = re.findall(r"\w+://\S+", printed)
             yield SimpleNamespace(
                 process=process,
                 printed=printed,
+                web_url=next(iter(web_url), None),
                 grpc_url=grpc_url,
                 http_url=http_url,
                 metrics_url=metrics_url,

@@ -40,6 +40,11 @@ class Access:
     def secrets(self) -> list[str]:
         return [self._lock, self.api_key] if self.api_key else [self._lock]
 
+    @property
+    def supervisor_headers(self) -> dict[str, str]:
+        """They open the closed endpoints."""
+        return {_CLOSED_HEADER: self._lock}
+
     def shares_memory(self, triton_flags: Iterable[str]) -> bool:
         """Whether everyone who may infer may also use shared memory, which a user's own flags can forbid."""
         return "shared-memory" not in self.closed and not any(
@@ -63,7 +68,13 @@ class Access:
         return flags
 
 
-def plan_access(*, loopback: bool, opened: Collection[str], api_key: str | None, tls: Path | None) -> Access:
+def plan_access(
+    *, loopback: bool, opened: Collection[str], api_key: str | None, tls: Path | None, watch: bool = False
+) -> Access:
+    if watch and "model-control" in opened:
+        raise InvalidInputError(
+            "model-control cannot be opened with --watch: Triton's load call would then run any caller's code"
+        )
     for name in opened:
         if name not in ADMIN_GROUPS:
             raise InvalidInputError(f"cannot open {name!r}; choose from {', '.join(ADMIN_GROUPS)}")
@@ -71,7 +82,8 @@ def plan_access(*, loopback: bool, opened: Collection[str], api_key: str | None,
         raise InvalidInputError(
             "the API key must be 1 to 512 ASCII characters without spaces, as from: openssl rand -hex 32"
         )
-    closed = tuple(name for name in (_CLOSED_ON_LOOPBACK if loopback else ADMIN_GROUPS) if name not in opened)
+    closable = (*_CLOSED_ON_LOOPBACK, *["model-control"] * watch) if loopback else ADMIN_GROUPS
+    closed = tuple(name for name in closable if name not in opened)
     return Access(closed, _tls_files(tls.absolute()) if tls else None, api_key)
 
 

@@ -17,6 +17,7 @@ class Endpoints:
     grpc: int
     http: int
     metrics: int
+    web: int | None = None
 
     @property
     def local_host(self) -> str:
@@ -54,12 +55,12 @@ class Endpoints:
 
 
 @contextlib.contextmanager
-def reserve(host: str, *, grpc: int, http: int, metrics: int) -> Iterator[Endpoints]:
+def reserve(host: str, *, grpc: int, http: int, metrics: int, web: int | None = None) -> Iterator[Endpoints]:
     """Check the ports before anything slow is done. Port 0 asks for a free one.
 
     They stay bound without listening, so the kernel gives them to no one else while Triton starts.
     """
-    asked = {"grpc": grpc, "http": http, "metrics": metrics}
+    asked = {"grpc": grpc, "http": http, "metrics": metrics} | ({} if web is None else {"web": web})
     for port in filter(None, asked.values()):
         if not 0 < port < 65536 or list(asked.values()).count(port) > 1:
             raise InvalidInputError(f"the ports must differ and be below 65536, got {asked}")

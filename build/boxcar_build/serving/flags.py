@@ -19,15 +19,28 @@ _OURS = {
     "--metrics-port": "--metrics-port",
     "--exit-timeout-secs": "--drain-seconds",
 }
+_OURS_WHEN_WATCHING = (
+    "--model-control-mode",
+    "--load-model",
+    "--strict-readiness",
+    "--exit-on-error",
+    "--model-repository",
+    "--model-store",
+    "--allow-sagemaker",
+    "--allow-vertex-ai",
+)
+"""The last two open ports with a load call of their own."""
 
 
-def check_extra_flags(triton: Triton, flags: Iterable[str]) -> None:
+def check_extra_flags(triton: Triton, flags: Iterable[str], *, watch: bool = False) -> None:
     """Refuse those that would move or switch off what the server is watched and guarded through."""
     for name in (flag.partition("=")[0] for flag in flags):
         if name in _OURS:
             raise InvalidInputError(f"{name} cannot be passed to Triton; use {_OURS[name]}, before the --")
         if name in ("--allow-grpc", "--allow-http", "--allow-metrics"):
             raise InvalidInputError(f"{name} cannot be passed to Triton: clients and health checks need it")
+        if watch and name in _OURS_WHEN_WATCHING:
+            raise InvalidInputError(f"{name} cannot be passed to Triton with --watch, which loads the models")
         if name == "--help":
             raise InvalidInputError(f"to list Triton's flags, run: {triton.binary} --help")
 
@@ -55,6 +68,16 @@ def tuning_flags(triton: Triton, specs: Sequence[Spec], *, alone: bool, client_s
         else:
             flags.append("--rate-limit=execution_count")  # Triton reads instances' priorities only with this
     return [flag for flag in flags if flag.partition("=")[0] in triton.flags]
+
+
+def watching_flags(triton: Triton) -> list[str]:
+    """They suit any detector, since later ones are not known yet. A user's flags override these."""
+    return [
+        "--model-control-mode=explicit",
+        "--strict-readiness=false",  # or a model that is loading, or has failed to, turns health red
+        "--pinned-memory-pool-byte-size=0",
+        *[THREAD_AN_INSTANCE] * ("tensorrt" in triton.backends),
+    ]
 
 
 def pool_sizes(specs: Iterable[Spec]) -> dict[int, int]:

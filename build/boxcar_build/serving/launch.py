@@ -24,13 +24,22 @@ from boxcar_build.repository.folders import (
 )
 from boxcar_build.serving.access import plan_access
 from boxcar_build.serving.endpoints import reserve
-from boxcar_build.serving.flags import MIB, check_extra_flags, tuning_flags
+from boxcar_build.serving.flags import MIB, check_extra_flags, tuning_flags, watching_flags
 from boxcar_build.serving.process import finally_run
 from boxcar_build.serving.server import Server
-from boxcar_build.serving.supervisor import Launch
+from boxcar_build.serving.supervisor import Launch, Supervisor
+from boxcar_build.serving.live import Generation, Live, freeze, generation_tag
+from boxcar_build.serving.watch.source import open_source
+from boxcar_build.serving.watch.swapping import Swapper
+from boxcar_build.serving.watch.watcher import put_changes_live, report_changes
+from boxcar_build.serving.web.front import Front
+from boxcar_build.serving.web.origins import parse_origin
+from boxcar_build.serving.web.settings import settings_for
 from boxcar_build.tritonserver import Triton, find_triton
 from boxcar_server.spec import SPEC_FILE, Spec
 from boxcar_server.spec.file import read_spec
+
+_CATALOG = "catalog.json"
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +53,9 @@ def serve(
     grpc_port: int = 0,
     http_port: int = 0,
     metrics_port: int = 0,
+    web_port: int | None = None,
+    allow_origins: Collection[str] = (),
+    watch: bool = False,
     api_key: str | None = None,
     grpc_tls: str | os.PathLike[str] | None = None,
     open_endpoints: Collection[str] = (),
@@ -58,39 +70,50 @@ def serve(
     """
     triton = find_triton()
     triton.check_numpy()
-    check_extra_flags(triton, triton_flags)
+    check_extra_flags(triton, triton_flags, watch=watch)
+    origins = [parse_origin(each) for each in ([allow_origins] if isinstance(allow_origins, str) else allow_origins)]
+    if origins and web_port is None:
+        raise InvalidInputError("--allow-origin applies to the web front; give --web-port too")
     with contextlib.ExitStack() as stack:
-        endpoints = stack.enter_context(reserve(host, grpc=grpc_port, http=http_port, metrics=metrics_port))
+        ports = {"grpc": grpc_port, "http": http_port, "metrics": metrics_port}
+        endpoints = stack.enter_context(reserve(host, **ports, web=web_port))
         tls = None if grpc_tls is None else Path(grpc_tls)
         loopback = endpoints.address.is_loopback
         if api_key is None and KEY_VARIABLE in os.environ:
             api_key = os.environ[KEY_VARIABLE].strip()
-        access = plan_access(loopback=loopback, opened=open_endpoints, api_key=api_key, tls=tls)
+        access = plan_access(loopback=loopback, opened=open_endpoints, api_key=api_key, tls=tls, watch=watch)
         scratch = _scratch_folder()
         stack.enter_context(finally_run('rm -rf "$1"', scratch))
-        source = _repository_of(repository_or_model, scratch, sample)
-        specs = detectors_in(source)
-        _check_backends(triton, specs)
-        _warn_of_edits(source, specs)
-        (scratch / "fresh").mkdir()
+        watched = open_source(repository_or_model, scratch / "built", sample, must_be_local=watch)
         shares_memory = access.shares_memory(triton_flags)
-        repository = _linked(
-            derive(source, scratch / "fresh", by_reference=shares_memory), scratch / "models"
-        )
-        alone = all(map(owner_of, model_folders(repository)))
+        live = _derive(triton, watched.repository, scratch, by_reference=shares_memory, watch=watch)
+        specs = [generation.spec for generation in live.detectors.values()]
+        alone = all(map(owner_of, model_folders(live.repository)))
         command = [
             str(triton.binary),
-            f"--model-repository={repository}",
+            f"--model-repository={live.repository}",
             f"--backend-directory={triton.backend_directory(scratch)}",
             *tuning_flags(triton, specs, alone=alone, client_shm=shares_memory),
+            *(watching_flags(triton) if watch else ()),
             *triton_flags,
             *(f"{name}={value}" for name, value in endpoints.flags().items()),
             *access.flags(),
             f"--exit-timeout-secs={drain_s or 30}",
         ]
-        server = Server(
-            Launch(command, _environment(triton), endpoints, access, scratch / "triton.log"), specs
-        )
+        front = None
+        if web_port is not None:
+            front = Front(settings_for(endpoints, access, scratch / _CATALOG, origins), endpoints, scratch)
+
+        def follow(supervisor: Supervisor) -> None:
+            if watch:
+                swapper = Swapper(supervisor, scratch / "staged", by_reference=shares_memory)
+                put_changes_live(watched, supervisor, swapper)
+            else:
+                report_changes(watched, supervisor)
+
+        log_path = scratch / "triton.log"
+        launch = Launch(command, _environment(triton), endpoints, access, log_path, live, front, watch)
+        server = Server(launch, follow)
         stack.callback(server.stop, drain_s=drain_s)
         yield server
 
@@ -101,16 +124,17 @@ def _scratch_folder() -> Path:
     return Path(tempfile.mkdtemp(prefix="boxcar-", dir=parent if shlex.quote(parent) == parent else "/tmp"))
 
 
-def _repository_of(source: str | os.PathLike[str], scratch: Path, sample: Sequence[str]) -> Path:
-    folder = Path(source).expanduser().absolute()
-    if not folder.is_dir():
-        folder = scratch / "built"
-        build(source, folder, sample=sample)
-    elif not any(versions_of(model) or (model / CONFIG_FILE).exists() for model in model_folders(folder)):
-        raise InvalidInputError(
-            f"{source} holds no models. Write some with: {build_command('MODEL', folder)}"
-        )
-    return folder
+def _derive(triton: Triton, source: Path, scratch: Path, *, by_reference: bool, watch: bool) -> Live:
+    specs, tag = detectors_in(source), generation_tag(1) if watch else ""
+    _check_backends(triton, specs)
+    _warn_of_edits(source, specs)
+    (scratch / "fresh").mkdir()
+    derived = derive(source, scratch / "fresh", by_reference=by_reference, generation=tag)
+    repository = _linked(derived, scratch / "models", writable=watch and derived == source)
+    detectors = [Generation.derived_in(repository, spec, tag) for spec in specs]
+    for step in (step for generation in detectors for step in generation.steps if watch):
+        freeze(repository / step)
+    return Live(repository, detectors, scratch / _CATALOG)
 
 
 def _check_backends(triton: Triton, specs: Sequence[Spec]) -> None:
@@ -135,10 +159,10 @@ def _warn_of_edits(repository: Path, specs: Sequence[Spec]) -> None:
                 log.warning("%s has changed in %s. To serve that, run: %s", file, ", ".join(edited), cure)
 
 
-def _linked(repository: Path, link: Path) -> Path:
+def _linked(repository: Path, link: Path, *, writable: bool) -> Path:
     """Triton takes any folder for a model, .git too. Without such folders it may watch the real thing."""
     models = model_folders(repository)
-    if len(models) == sum(path.is_dir() for path in repository.iterdir()):
+    if not writable and len(models) == sum(path.is_dir() for path in repository.iterdir()):
         link.symlink_to(repository)
     else:
         link.mkdir()

@@ -16,6 +16,7 @@ _STICKY_CUDA_ERROR = re.compile(
     r"^E\d{4} \S+ \d+ logging\.cc:\d+\] .*(illegal memory access|illegal instruction|misaligned address"
     r"|unspecified launch failure|device-side assert|uncorrectable ECC)"
 )
+_UNLOADED = re.compile(r"^I\d{4} \S+ \d+ model_lifecycle\.cc:\d+\] \"?successfully unloaded '(.+?)' version")
 _BAD_FLAG = re.compile(r"/tritonserver: (.*option.*)")
 _IMPORT_CURE = ". Install it in a virtual environment: models see neither PYTHONPATH nor --user packages."
 _STUB_FAILURE = re.compile(r"error while loading shared libraries.*|Fatal Python error.*")
@@ -58,6 +59,11 @@ def has_parsed_flags(lines: Sequence[str]) -> bool:
 def is_sticky_cuda_error(line: str) -> bool:
     """TensorRT reports an error after which Triton's own CUDA context can run nothing."""
     return bool(_STICKY_CUDA_ERROR.match(line))
+
+
+def unloaded_models(lines: Sequence[str]) -> list[str]:
+    """Triton says so once a model has answered its last request, and tells of it in no other way."""
+    return [match[1] for match in map(_UNLOADED.match, lines) if match]
 
 
 def cause(lines: Sequence[str]) -> str:

@@ -94,6 +94,14 @@ class TritonProcess:
             return [child for child in self._process.children() if STUB.startswith(child.name()[:15])]
         return []
 
+    def models_by_process(self) -> dict[psutil.Process, str]:
+        """The model that each living stub runs. A dead one no longer says."""
+        models = {}
+        for process in self.model_processes():
+            with contextlib.suppress(psutil.Error, IndexError):
+                models[process] = Path(process.cmdline()[1]).parents[1].name
+        return models
+
     def erase_arguments(self, words: Iterable[str]) -> None:
         """Take secrets out of what `ps` shows, once Triton has read them; it accepts them no other way.
 

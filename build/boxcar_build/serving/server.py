@@ -4,7 +4,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable
 
 from boxcar import BoxcarError
 from boxcar_build.serving.supervisor import Launch, Supervisor
@@ -17,13 +17,14 @@ _IDLE_POLL_S = 0.2
 class Server:
     """What `serve` yields. Once it is ready, Triton's warnings go to the `boxcar_build` logger."""
 
-    def __init__(self, launch: Launch, detectors: Sequence[Spec]) -> None:
+    def __init__(self, launch: Launch, watch: Callable[[Supervisor], None]) -> None:
+        """`watch` gets a thread of its own once the server is ready."""
         endpoints = launch.endpoints
         self.grpc_url = endpoints.url("grpcs" if launch.access.tls_files else "grpc", endpoints.grpc)
         self.http_url = endpoints.url("http", endpoints.http)
         self.metrics_url = endpoints.url("http", endpoints.metrics) + "/metrics"
+        self.web_url = None if endpoints.web is None else endpoints.url("http", endpoints.web)
         self.log_path = launch.log_path
-        self.detectors = tuple(detectors)
         self._owner = os.getpid()
         self._supervisor = supervisor = Supervisor(launch)
         try:
@@ -31,9 +32,15 @@ class Server:
             while not supervisor.has_served:
                 self._raise_failure()
                 time.sleep(_POLL_S)
+            threading.Thread(target=watch, args=[supervisor], name="boxcar-watch", daemon=True).start()
         except BaseException:
             self.stop()
             raise
+
+    @property
+    def detectors(self) -> tuple[Spec, ...]:
+        """Those that are live now, in the order of their names."""
+        return tuple(each.spec for _, each in sorted(self._supervisor.launch.live.detectors.items()))
 
     @property
     def pid(self) -> int:

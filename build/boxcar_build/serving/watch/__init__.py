@@ -1,0 +1,1 @@
+"""Noticing new builds, and putting them live beside a running Triton."""

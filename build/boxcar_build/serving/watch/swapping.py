@@ -1,0 +1,115 @@
+"""Replacing a live detector without failing a request, and without one meeting steps of two builds.
+
+A new build's steps are loaded under names of their own. Each public model is an ensemble that names
+its steps, and Triton replaces an ensemble in one move, so a request runs wholly on one generation.
+"""
+
+import contextlib
+import itertools
+import shutil
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import psutil
+
+from boxcar import BoxcarError
+from boxcar_build.repository.deriving import derive_detector
+from boxcar_build.repository.folders import CONFIG_FILE, built_spec
+from boxcar_build.serving.live import Generation, freeze, generation_tag
+from boxcar_build.serving.process import is_dead
+from boxcar_build.serving.supervisor import Supervisor
+from boxcar_build.serving.watch.control import Control
+from boxcar_build.serving.watch.trial import run_trial, write_stand_ins
+
+_FINISH_S = 120
+"""How long an old generation may take over its last requests."""
+_FAILED_FINISH_S = 5
+
+
+class Swapper:
+    def __init__(self, supervisor: Supervisor, staging: Path, *, by_reference: bool) -> None:
+        self._supervisor, self._live, self._control = supervisor, supervisor.launch.live, Control(supervisor)
+        self._staging, self._by_reference = staging, by_reference
+        self._tags = map(generation_tag, itertools.count(2))
+
+    def stage(self, repository: Path, name: str) -> Generation:
+        """Copy a stored detector to where Triton does not look yet. A stale engine is built and proved here."""
+        if (spec := built_spec(repository / name)) is None:
+            raise BoxcarError("its folder has gone")
+        tag = next(tag for tag in self._tags if not any(self._live.repository.glob(f"{name}*_{tag}")))
+        shutil.rmtree(self._staging, ignore_errors=True)
+        derive_detector(repository, spec, self._staging, by_reference=self._by_reference, generation=tag)
+        new = Generation.derived_in(self._staging, spec, tag)
+        for step in new.steps:
+            freeze(self._staging / step)
+        return new
+
+    def prove(self, new: Generation) -> None:
+        """Load and try a staged generation beside the live one. If that fails, nothing of it stays."""
+        self._check_names(new)
+        launch, name = self._supervisor.launch, f"{new.spec.name}_{new.tag}"
+        stand_ins = write_stand_ins(self._staging, new, name)
+        models = [*stand_ins, *new.steps]
+        try:
+            for model in models:
+                (self._staging / model).rename(self._live.repository / model)
+            for model in models:  # An ensemble loads its steps side by side.
+                self._control.load(model)
+            url, key = launch.endpoints.url("http", launch.endpoints.http), launch.access.api_key or ""
+            run_trial(new.spec, self._supervisor.processes_of(new.steps), url=url, name=name, key=key)
+        except Exception:
+            self._drop(models, _FAILED_FINISH_S)
+            raise
+        self._drop(stand_ins, 0)
+
+    @contextlib.contextmanager
+    def switched(self, name: str, new: Generation | None) -> Iterator[None]:
+        """Within the block the proved generation is live, or with None no other is. The old one goes after it.
+
+        The files change first, so a Triton that is restarted meanwhile comes up with the new generation.
+        """
+        old, public = self._live.detectors.get(name), new.public if new else ()
+        supervisor = self._supervisor
+        pid, before = supervisor.pid, supervisor.unloadings.copy()
+        for model in public:
+            if (folder := self._live.repository / model).exists():
+                (self._staging / model / CONFIG_FILE).replace(folder / CONFIG_FILE)
+            else:
+                (self._staging / model).rename(folder)
+        others = {other: each for other, each in self._live.detectors.items() if other != name}
+        self._live.detectors = {**others, name: new} if new else others
+        for model in public:
+            self._control.load(model, persist=True)
+        self._live.announce()
+        yield
+        if old:
+            self._drop([model for model in old.public if model not in public], 0)
+            # A request finds its ensemble before it finds the steps, so they must outlive the ensembles.
+            self._wait(
+                lambda: supervisor.pid != pid or all(supervisor.unloadings[m] > before[m] for m in old.public),
+                _FINISH_S,
+            )
+            self._drop(old.steps, _FINISH_S)
+
+    def _check_names(self, new: Generation) -> None:
+        old = self._live.detectors.get(new.spec.name)
+        if taken := set(new.public) & self._live.models() - set(old.public if old else ()):
+            raise BoxcarError(f"another live model is named {min(taken)}; restart the server to replace it")
+
+    def _drop(self, models: Sequence[str], patience_s: float) -> None:
+        """Triton waits for ever on a request that a dead process held, and so would keep the others."""
+        processes = self._supervisor.processes_of(models)
+        for model in models:
+            self._control.unload(model)
+        self._wait(lambda: all(map(is_dead, processes)), patience_s)
+        for process in processes:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+        for model in models:
+            shutil.rmtree(self._live.repository / model, ignore_errors=True)
+
+    def _wait(self, condition: Callable[[], bool], timeout_s: float) -> None:
+        deadline = time.monotonic() + timeout_s
+        while not condition() and self._supervisor.is_serving and time.monotonic() < deadline:
+            time.sleep(0.05)
