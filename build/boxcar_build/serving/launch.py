@@ -11,24 +11,21 @@ from pathlib import Path
 from boxcar import BoxcarError, InvalidInputError
 from boxcar.transport.address import KEY_VARIABLE
 from boxcar_build.cache import cache_dir
-from boxcar_build.repository.building import build
 from boxcar_build.repository.deriving import derive
 from boxcar_build.repository.folders import (
-    CONFIG_FILE,
     build_command,
     detectors_in,
     edited_keys,
     model_folders,
     owner_of,
-    versions_of,
 )
 from boxcar_build.serving.access import plan_access
 from boxcar_build.serving.endpoints import reserve
 from boxcar_build.serving.flags import MIB, check_extra_flags, tuning_flags, watching_flags
+from boxcar_build.serving.live import Generation, Live, freeze, generation_tag
 from boxcar_build.serving.process import finally_run
 from boxcar_build.serving.server import Server
 from boxcar_build.serving.supervisor import Launch, Supervisor
-from boxcar_build.serving.live import Generation, Live, freeze, generation_tag
 from boxcar_build.serving.watch.source import open_source
 from boxcar_build.serving.watch.swapping import Swapper
 from boxcar_build.serving.watch.watcher import put_changes_live, report_changes
@@ -71,7 +68,7 @@ def serve(
     triton = find_triton()
     triton.check_numpy()
     check_extra_flags(triton, triton_flags, watch=watch)
-    origins = [parse_origin(each) for each in ([allow_origins] if isinstance(allow_origins, str) else allow_origins)]
+    origins = list(map(parse_origin, [allow_origins] if isinstance(allow_origins, str) else allow_origins))
     if origins and web_port is None:
         raise InvalidInputError("--allow-origin applies to the web front; give --web-port too")
     with contextlib.ExitStack() as stack:

@@ -88,7 +88,9 @@ class Supervisor:
         try:
             with self.launch.front or contextlib.nullcontext():
                 while self._drain_s is None:
-                    self._process = TritonProcess(self._command(), self.launch.environment, self.launch.log_path)
+                    self._process = TritonProcess(
+                        self._command(), self.launch.environment, self.launch.log_path
+                    )
                     try:
                         self._supervise()
                     finally:
@@ -99,7 +101,7 @@ class Supervisor:
             self.running = False
 
     def _command(self) -> list[str]:
-        """Its folder may also hold a build that is on trial, which must not keep a new Triton from starting."""
+        """A build that is on trial is left out, or it could keep a new Triton from starting."""
         loaded = sorted(self.launch.live.models()) if self.launch.swaps_models else []
         return [*self.launch.command, *(f"--load-model={model}" for model in loaded)]
 
@@ -176,12 +178,16 @@ class Supervisor:
 
     def _lost_a_model(self) -> bool:
         launch = self.launch
-        if not launch.swaps_models and any(flag.startswith("--model-control-mode") for flag in launch.command):
-            # The user loads and unloads here. Triton collects what it unloads, so a lasting zombie has crashed.
+        if not launch.swaps_models and any(
+            flag.startswith("--model-control-mode") for flag in launch.command
+        ):
+            # The user unloads models here. Triton collects those, so a lasting zombie has crashed.
             before, self._zombies = self._zombies, set(filter(is_dead, self._process.model_processes()))
             return bool(before & self._zombies)
         dead = {model for process, model in self._models.copy().items() if is_dead(process)}
-        if launch.swaps_models:  # Old generations end, and one on trial may die. A nameless one died at the start.
+        if (
+            launch.swaps_models
+        ):  # Old generations end, and one on trial may die. A nameless one died at the start.
             dead &= {"", *launch.live.models()}
         # Models also end when Triton itself was told to stop, but its HTTP port closes first.
         return bool(dead) and launch.endpoints.listening(launch.endpoints.http)

@@ -30,7 +30,9 @@ def open_source(
     path = Path(source).expanduser().absolute()
     is_file = path.is_file()
     if must_be_local and not path.exists():
-        raise InvalidInputError(f"--watch needs a repository or a model's file, and there is none at {source}")
+        raise InvalidInputError(
+            f"--watch needs a repository or a model's file, and there is none at {source}"
+        )
     model_file = Changes(functools.partial(_file_stamps, path) if is_file else dict)
     rebuild = functools.partial(build, path if is_file else source, built, sample=sample)
     if not path.is_dir():

@@ -34,7 +34,7 @@ class Swapper:
         self._tags = map(generation_tag, itertools.count(2))
 
     def stage(self, repository: Path, name: str) -> Generation:
-        """Copy a stored detector to where Triton does not look yet. A stale engine is built and proved here."""
+        """Copy a stored detector to where Triton does not look yet. A stale engine is built again."""
         if (spec := built_spec(repository / name)) is None:
             raise BoxcarError("its folder has gone")
         tag = next(tag for tag in self._tags if not any(self._live.repository.glob(f"{name}*_{tag}")))
@@ -65,7 +65,7 @@ class Swapper:
 
     @contextlib.contextmanager
     def switched(self, name: str, new: Generation | None) -> Iterator[None]:
-        """Within the block the proved generation is live, or with None no other is. The old one goes after it.
+        """Put a proved generation live, or with None take the detector away. Clear up after the block.
 
         The files change first, so a Triton that is restarted meanwhile comes up with the new generation.
         """
@@ -87,7 +87,9 @@ class Swapper:
             self._drop([model for model in old.public if model not in public], 0)
             # A request finds its ensemble before it finds the steps, so they must outlive the ensembles.
             self._wait(
-                lambda: supervisor.pid != pid or all(supervisor.unloadings[m] > before[m] for m in old.public),
+                lambda: (
+                    supervisor.pid != pid or all(supervisor.unloadings[m] > before[m] for m in old.public)
+                ),
                 _FINISH_S,
             )
             self._drop(old.steps, _FINISH_S)

@@ -2,9 +2,6 @@
 
 import logging
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
 
 from boxcar import BoxcarError
 from boxcar_build.serving.supervisor import Supervisor
@@ -25,7 +22,9 @@ def report_changes(watched: Watched, supervisor: Supervisor) -> None:
         if change := watched.detectors.next():
             name, exists = change
             if not exists:
-                log.warning("%s has been removed from %s, but is live until a restart.", name, watched.repository)
+                log.warning(
+                    "%s has been removed from %s, but is live until a restart.", name, watched.repository
+                )
             else:
                 log.warning("%s is newer than what is live. %s", watched.repository / name, _CURE)
         time.sleep(_REPORTING_POLL_S)

@@ -37,6 +37,8 @@ class Catalog:
         status = self._path.stat()
         if (stamp := (status.st_ino, status.st_mtime_ns)) != self._stamp:
             stored = json.loads(self._path.read_bytes()).items()
-            self._entries = {name: Entry(wire.info_from_json(info), places) for name, (info, places) in stored}
+            self._entries = {
+                name: Entry(wire.info_from_json(info), places) for name, (info, places) in stored
+            }
             self._stamp = stamp
         return self._entries

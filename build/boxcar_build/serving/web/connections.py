@@ -68,7 +68,7 @@ class Connection(HttpToolsProtocol):
         super().on_message_complete()
 
     def on_response_complete(self) -> None:
-        """The rest of a refused upload is read and dropped for a while, so that its sender sees the answer."""
+        """The rest of a refused upload is read and dropped for a while, so its sender sees the answer."""
         has_next = bool(self.pipeline)
         super().on_response_complete()
         self._unread_s = self.transport.get_write_buffer_size() / SLOWEST_BYTES_A_SECOND

@@ -87,7 +87,9 @@ def detect_route(*, named: bool) -> dict[str, Any]:
     parameters = [{"name": "name", "in": "path", "required": True, "schema": {"type": "string"}}] * named
     for name, schema in Query.model_json_schema()["properties"].items():
         plain = schema["anyOf"][0] if "anyOf" in schema else schema
-        parameters.append({"name": name, "in": "query", "description": schema["description"], "schema": plain})
+        parameters.append(
+            {"name": name, "in": "query", "description": schema["description"], "schema": plain}
+        )
     form = {"type": "object", "required": ["file"], "properties": {"file": _BINARY["schema"]}}
     content = {"multipart/form-data": {"schema": form}, "application/octet-stream": _BINARY}
     return {

@@ -54,7 +54,9 @@ class Detecting:
                 found = await self._detect(name, upload, query, entry)
                 headers = {"Server-Timing": f"detect;dur={(time.perf_counter() - started) * 1000:.1f}"}
                 if query.format == "jpg":
-                    return Response(await asyncio.to_thread(_drawn, found, upload), 200, headers, "image/jpeg")
+                    return Response(
+                        await asyncio.to_thread(_drawn, found, upload), 200, headers, "image/jpeg"
+                    )
                 is_quick = found.box_masks is None and len(found) <= 300
                 text = _record(found, upload) if is_quick else await asyncio.to_thread(_record, found, upload)
                 return Response(text, 200, headers, "application/json")

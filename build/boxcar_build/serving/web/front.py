@@ -32,7 +32,12 @@ class Front:
 
     def __init__(self, settings: Settings, endpoints: Endpoints, scratch: Path) -> None:
         assert endpoints.web is not None
-        self._settings, self._endpoints, self._port, self._scratch = settings, endpoints, endpoints.web, scratch
+        self._settings, self._endpoints, self._port, self._scratch = (
+            settings,
+            endpoints,
+            endpoints.web,
+            scratch,
+        )
         self._log = Log(scratch / "web.log", [])
         self._processes: list[subprocess.Popen[bytes]] = []
         self._started_at = 0.0

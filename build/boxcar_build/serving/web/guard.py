@@ -38,7 +38,11 @@ class Guard:
         await (failure(403, refusal) if refusal else self._app)(scope, receive, send_guarded)
 
     def _refusal(self, headers: Headers) -> str | None:
-        host, origin, allowed = headers.get("host", "localhost"), headers.get("origin"), self._settings.origins
+        host, origin, allowed = (
+            headers.get("host", "localhost"),
+            headers.get("origin"),
+            self._settings.origins,
+        )
         if self._settings.loopback and not allows_loopback_host(host, allowed):
             return (
                 f"this server listens on loopback and does not answer to {host!r:.200}. "
@@ -55,5 +59,7 @@ def check_key(headers: Headers, api_key: str | None) -> None:
     scheme, _, token = headers.get("authorization", "").partition(" ")
     given = headers.get(KEY_HEADER) or (token if scheme.lower() == "bearer" else "")
     if not hmac.compare_digest(given.strip().encode(), api_key.encode()):
-        message = "the API key is wrong" if given else f"send this server's API key in the header {KEY_HEADER}"
+        message = (
+            "the API key is wrong" if given else f"send this server's API key in the header {KEY_HEADER}"
+        )
         raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})

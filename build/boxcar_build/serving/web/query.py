@@ -19,7 +19,9 @@ class Query(BaseModel, frozen=True):
     iou: float | None = Field(None, description="Suppress overlaps above this, from 0 to 1.")
     max_detections: int | None = Field(None, description="The most objects to return.")
     classes: list[str] | None = Field(None, description="Labels or ids to keep: `person,car`. Repeatable.")
-    class_agnostic: bool | None = Field(None, description="Let boxes of different classes suppress each other.")
+    class_agnostic: bool | None = Field(
+        None, description="Let boxes of different classes suppress each other."
+    )
     multi_label: bool | None = Field(None, description="Let one box have several classes.")
     masks: bool | None = Field(None, description="`false` leaves out a segmentation model's masks.")
     roi: str | None = Field(None, description="Look only at this part: `X1,Y1,X2,Y2`, in pixels.")

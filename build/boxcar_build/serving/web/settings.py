@@ -25,4 +25,6 @@ def settings_for(endpoints: Endpoints, access: Access, catalog: Path, origins: l
     """A gRPC certificate is made out to the server's public name, so with one the front uses HTTP."""
     url = endpoints.url("http", endpoints.http) if access.tls_files else endpoints.url("grpc", endpoints.grpc)
     loopback = endpoints.address.is_loopback
-    return Settings(url, endpoints.local_host, endpoints.http, str(catalog), loopback, origins, access.api_key)
+    return Settings(
+        url, endpoints.local_host, endpoints.http, str(catalog), loopback, origins, access.api_key
+    )
