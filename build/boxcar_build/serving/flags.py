@@ -76,6 +76,7 @@ def watching_flags(triton: Triton) -> list[str]:
         "--model-control-mode=explicit",
         "--strict-readiness=false",  # or a model that is loading, or has failed to, turns health red
         "--pinned-memory-pool-byte-size=0",
+        "--model-load-thread-count=32",  # a process that dies as it loads can keep one for good
         *[THREAD_AN_INSTANCE] * ("tensorrt" in triton.backends),
     ]
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import math
 import os
 import secrets
 import signal
@@ -126,6 +127,25 @@ class TritonProcess:
         deadline = time.monotonic() + 10
         while not all(map(is_dead, models)) and time.monotonic() < deadline:
             time.sleep(0.01)  # GPU memory is free only once they are gone
+
+
+class Crashes:
+    """Tells of model processes that have crashed since it was made, though they were never seen alive.
+
+    Triton collects a process that it ends itself, so a zombie that lasts has crashed.
+    """
+
+    def __init__(self, triton: TritonProcess, lasting_s: float) -> None:
+        self._triton, self._lasting_s = triton, lasting_s
+        self._seen_at = dict.fromkeys(self._zombies(), math.inf)
+
+    def any(self) -> bool:
+        now = time.monotonic()
+        self._seen_at = {zombie: self._seen_at.get(zombie, now) for zombie in self._zombies()}
+        return any(now - seen_at > self._lasting_s for seen_at in self._seen_at.values())
+
+    def _zombies(self) -> list[psutil.Process]:
+        return list(filter(is_dead, self._triton.model_processes()))
 
 
 def is_dead(process: psutil.Process) -> bool:

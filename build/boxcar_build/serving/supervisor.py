@@ -17,11 +17,14 @@ from boxcar_build.serving.access import Access
 from boxcar_build.serving.drain import drain
 from boxcar_build.serving.endpoints import Endpoints
 from boxcar_build.serving.live import Live
-from boxcar_build.serving.process import TritonProcess, is_dead
+from boxcar_build.serving.process import Crashes, TritonProcess, is_dead
 from boxcar_build.serving.web.front import Front
 
 START_TIMEOUT_S = 1800
+DIED_LOADING = "died while it loaded, as for want of memory"
 _WATCH_INTERVAL_S = 0.2
+_LOADING_CRASH_S = 5
+"""Time for Triton to notice a death during a load by itself, and to say more about it."""
 
 logger = logging.getLogger(__name__)
 
@@ -61,12 +64,15 @@ class Supervisor:
         self._drain_s: float | None = None
         self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._models: dict[psutil.Process, str] = {}
-        self._zombies: set[psutil.Process] = set()
 
     @property
     def is_serving(self) -> bool:
         """It stays true through a restart."""
         return self.running and self._drain_s is None
+
+    def crashes_while_loading(self) -> Crashes:
+        """Triton can wait for ever on a model process that dies as it loads."""
+        return Crashes(self._process, _LOADING_CRASH_S)
 
     def processes_of(self, models: Collection[str]) -> list[psutil.Process]:
         """Those that are alive. From now on they are watched, for as long as their models are live."""
@@ -108,6 +114,7 @@ class Supervisor:
     def _supervise(self) -> None:
         """Returns when this Triton is to be ended or replaced."""
         self.pid = self._process.pid
+        self._crashes = Crashes(self._process, _WATCH_INTERVAL_S / 2)
         self._wait_until_listening()
         self._models = dict.fromkeys(self._process.model_processes(), "") | self._process.models_by_process()
         front = self.launch.front
@@ -141,6 +148,7 @@ class Supervisor:
         """Triton opens its ports once every model is loaded and warm, the metrics port last."""
         endpoints, deadline = self.launch.endpoints, time.monotonic() + START_TIMEOUT_S
         lines: list[str] = []
+        crashes, next_look = self.crashes_while_loading(), 0.0
         exposed = bool(self.launch.access.api_key or self.launch.access.closed)
         while not self._stops_within(0.02):
             ending, listening = self._process.ending(), endpoints.listening(endpoints.metrics)
@@ -152,6 +160,10 @@ class Supervisor:
                 self._hide_secrets()
             if listening:
                 return
+            if time.monotonic() > next_look:
+                next_look = time.monotonic() + 1
+                if crashes.any():
+                    raise BoxcarError(f"a model process {DIED_LOADING}. Triton last said: {log.cause(lines)}")
             if time.monotonic() > deadline:
                 raise BoxcarError(f"Triton was not ready after {START_TIMEOUT_S} s: {log.cause(lines)}")
 
@@ -181,9 +193,7 @@ class Supervisor:
         if not launch.swaps_models and any(
             flag.startswith("--model-control-mode") for flag in launch.command
         ):
-            # The user unloads models here. Triton collects those, so a lasting zombie has crashed.
-            before, self._zombies = self._zombies, set(filter(is_dead, self._process.model_processes()))
-            return bool(before & self._zombies)
+            return self._crashes.any()  # The user's models come and go.
         dead = {model for process, model in self._models.copy().items() if is_dead(process)}
         if (
             launch.swaps_models

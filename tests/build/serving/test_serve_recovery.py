@@ -39,6 +39,12 @@ def test_a_server_that_cannot_heal_ends_with_the_cause(tmp_path):
         assert not is_ready(server)
 
 
+def test_a_process_that_dies_as_it_loads_fails_the_start(tmp_path):
+    echo_repository(tmp_path, model="import os; os._exit(1)")
+    with pytest.raises(BoxcarError, match="died while it loaded"), serve(tmp_path):
+        pass
+
+
 def test_a_crashed_triton_is_replaced_and_a_killed_one_is_reported(echo):
     with serve(echo) as server:
         crashed = psutil.Process(server.pid)

@@ -21,7 +21,7 @@ FRENCH = ["rouge", "vert", "bleu"]
 PHOTO = encode(numbered_frame(0))
 BROKEN = {
     "raise RuntimeError('no such weights')": "it did not load: RuntimeError: no such weights",
-    "import os; os._exit(1)": "it did not load",
+    "import os; os._exit(1)": "died while it loaded",
     """
 import os
 

@@ -7,7 +7,9 @@ its steps, and Triton replaces an ensemble in one move, so a request runs wholly
 import contextlib
 import itertools
 import shutil
+import threading
 import time
+from concurrent.futures import Future, wait
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -18,7 +20,7 @@ from boxcar_build.repository.deriving import derive_detector
 from boxcar_build.repository.folders import CONFIG_FILE, built_spec
 from boxcar_build.serving.live import Generation, freeze, generation_tag
 from boxcar_build.serving.process import is_dead
-from boxcar_build.serving.supervisor import Supervisor
+from boxcar_build.serving.supervisor import DIED_LOADING, Supervisor
 from boxcar_build.serving.watch.control import Control
 from boxcar_build.serving.watch.trial import run_trial, write_stand_ins
 
@@ -54,12 +56,19 @@ class Swapper:
         try:
             for model in models:
                 (self._staging / model).rename(self._live.repository / model)
-            for model in models:  # An ensemble loads its steps side by side.
-                self._control.load(model)
+            crashes = self._supervisor.crashes_while_loading()
+            _unless(crashes.any, f"one of its processes {DIED_LOADING}", lambda: self._load(models))
+            processes = self._supervisor.processes_of(new.steps)
             url, key = launch.endpoints.url("http", launch.endpoints.http), launch.access.api_key or ""
-            run_trial(new.spec, self._supervisor.processes_of(new.steps), url=url, name=name, key=key)
+            _unless(
+                lambda: any(map(is_dead, processes)),
+                "one of its processes died on a trial photo",
+                lambda: run_trial(new.spec, url=url, name=name, key=key),
+            )
         except Exception:
-            self._drop(models, _FAILED_FINISH_S)
+            # Triton does not answer an unload call while it is stuck in the load.
+            wait([_in_background(lambda: self._drop(models, _FAILED_FINISH_S))], _FAILED_FINISH_S)
+            _kill(self._supervisor.processes_of(new.steps))
             raise
         self._drop(stand_ins, 0)
 
@@ -99,15 +108,18 @@ class Swapper:
         if taken := set(new.public) & self._live.models() - set(old.public if old else ()):
             raise BoxcarError(f"another live model is named {min(taken)}; restart the server to replace it")
 
+    def _load(self, models: Sequence[str]) -> None:
+        """The first is an ensemble, which loads its steps side by side."""
+        for model in models:
+            self._control.load(model)
+
     def _drop(self, models: Sequence[str], patience_s: float) -> None:
         """Triton waits for ever on a request that a dead process held, and so would keep the others."""
         processes = self._supervisor.processes_of(models)
         for model in models:
             self._control.unload(model)
         self._wait(lambda: all(map(is_dead, processes)), patience_s)
-        for process in processes:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                process.kill()
+        _kill(processes)
         for model in models:
             shutil.rmtree(self._live.repository / model, ignore_errors=True)
 
@@ -115,3 +127,34 @@ class Swapper:
         deadline = time.monotonic() + timeout_s
         while not condition() and self._supervisor.is_serving and time.monotonic() < deadline:
             time.sleep(0.05)
+
+
+def _unless(has_died: Callable[[], bool], cause: str, work: Callable[[], None]) -> None:
+    """Do work that would never end if a process died."""
+    done = _in_background(work)
+    while not wait([done], 0.1).done:
+        if has_died():
+            raise BoxcarError(cause)
+    done.result()
+
+
+def _in_background(work: Callable[[], None]) -> Future[None]:
+    """Python would wait for an executor's thread at exit."""
+    done: Future[None] = Future()
+
+    def settle() -> None:
+        try:
+            work()
+        except Exception as error:
+            done.set_exception(error)
+        else:
+            done.set_result(None)
+
+    threading.Thread(target=settle, name="boxcar-swap", daemon=True).start()
+    return done
+
+
+def _kill(processes: Sequence[psutil.Process]) -> None:
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()

@@ -37,24 +37,11 @@ def write_stand_ins(repository: Path, generation: Generation, name: str) -> list
     return names
 
 
-def run_trial(spec: Spec, processes: Sequence[psutil.Process], *, url: str, name: str, key: str) -> None:
-    """A process that dies never answers the requests that it holds, so the wait watches for that too."""
-    done: Future[None] = Future()
-
-    def settle() -> None:
-        try:
-            with Client(url, name=name, transport="raw", api_key=key, timeout_s=_TIMEOUT_S) as client:
-                _ask(client, spec)
-        except Exception as error:
-            done.set_exception(error)
-        else:
-            done.set_result(None)
-
-    threading.Thread(target=settle, name="boxcar-trial", daemon=True).start()
-    while not wait([done], 0.1).done:
-        if any(map(is_dead, processes)):
-            raise BoxcarError("one of its processes died on a trial photo")
-    if error := done.exception():
+def run_trial(spec: Spec, *, url: str, name: str, key: str) -> None:
+    try:
+        with Client(url, name=name, transport="raw", api_key=key, timeout_s=_TIMEOUT_S) as client:
+            _ask(client, spec)
+    except BoxcarError as error:
         raise BoxcarError(f"it failed on a trial photo: {error}") from error
 
 
