@@ -70,7 +70,11 @@ def traffic(server, photo, camera_url):
         "Client, file": lambda: Best.of(client.detect(photo)),
     }
     answers = {name: [] for name in (*callers, "camera")}
-    with stock.stock_client(server) as triton, Client(server.grpc_url) as client, ThreadPoolExecutor(5) as pool:
+    with (
+        stock.stock_client(server) as triton,
+        Client(server.grpc_url) as client,
+        ThreadPoolExecutor(5) as pool,
+    ):
         running = [pool.submit(follow_camera), *(pool.submit(repeat, name) for name in callers)]
 
         def hear_from_all():

@@ -39,7 +39,9 @@ def opened(server, first_bytes=b""):
 
 
 def head(path, *lines):
-    return "\r\n".join([f"POST {path} HTTP/1.1", "Host: localhost", f"boxcar-key: {KEY}", *lines, "", ""]).encode()
+    return "\r\n".join(
+        [f"POST {path} HTTP/1.1", "Host: localhost", f"boxcar-key: {KEY}", *lines, "", ""]
+    ).encode()
 
 
 def answer_on(connection):
@@ -49,7 +51,9 @@ def answer_on(connection):
 
 
 def curl(*arguments, **options):
-    return json.loads(run_tool("curl", "-sS", "--noproxy", "*", "-H", f"boxcar-key: {KEY}", *arguments, **options))
+    return json.loads(
+        run_tool("curl", "-sS", "--noproxy", "*", "-H", f"boxcar-key: {KEY}", *arguments, **options)
+    )
 
 
 def labels_in(record):

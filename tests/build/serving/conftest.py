@@ -13,7 +13,7 @@ def echo(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def front(tmp_path_factory):
-    """A server with a web front, a key and an allowed origin. `narrow` has small limits and can be held up."""
+    """A web front with a key and an allowed origin. `narrow` has small limits and can be held up."""
     folder = tmp_path_factory.mktemp("front")
     model = write_toy_model(folder / "toy.onnx", labels=MARKED_UP_LABELS)
     limits, serving = {"max_batch": 1, "max_bytes": 100_000}, {"instances": 1, "max_queue": 2}

@@ -38,7 +38,9 @@ def test_on_the_gpu(data, tmp_path):
     numbered = {"labels": [f"thing {number}" for number in range(80)]}
     builds = [(data / "models" / "yolov8n.onnx", {}), (data / "models" / "yolox_nano.onnx", numbered)]
     builds = [(model, {"device": "gpu", **keys}) for model, keys in builds]
-    expected, _ = swap_under_traffic(builds, data / "coco" / "images" / "000000000139.jpg", tmp_path, gpu=True)
+    expected, _ = swap_under_traffic(
+        builds, data / "coco" / "images" / "000000000139.jpg", tmp_path, gpu=True
+    )
     assert not expected[0]._replace(label=None).matches(expected[1])
 
 
@@ -58,7 +60,9 @@ def swap_under_traffic(builds, photo, folder, *, gpu=False):
                 wait_until(lambda: len(psutil.Process(pid).children()) == steps)
                 hear_from_all()
                 expected += [Best.of(judge.detect(photo))] * (swap == 1)
-                assert all(each[-1].matches(expected[swap % 2]) for name, each in answers.items() if name != "camera")
+                assert all(
+                    each[-1].matches(expected[swap % 2]) for name, each in answers.items() if name != "camera"
+                )
                 memory.append(memory_mib(pid, gpu))
                 print(f"swap {swap}: {memory[-1]}", flush=True)
         assert server.pid == pid

@@ -50,7 +50,9 @@ def said(caplog):
     caplog.set_level(logging.INFO, "boxcar_build")
 
     def wait(words):
-        record = wait_until(lambda: next((each for each in caplog.records if words in each.getMessage()), None))
+        record = wait_until(
+            lambda: next((each for each in caplog.records if words in each.getMessage()), None)
+        )
         caplog.records.remove(record)
         return record.getMessage()
 

@@ -101,7 +101,11 @@ def test_errors_are_json_that_names_the_cause(front, path, body, status, words):
 
 @pytest.mark.parametrize(
     ("fields", "words"),
-    [(["file=a.png"], "no whole file"), (["a=@a.png", "b=@a.png"], "Too many files"), (["f=@a.png", "x=1"], "'x'")],
+    [
+        (["file=a.png"], "no whole file"),
+        (["a=@a.png", "b=@a.png"], "Too many files"),
+        (["f=@a.png", "x=1"], "'x'"),
+    ],
 )
 def test_a_wrong_form_is_explained(front, tmp_path, fields, words):
     (tmp_path / "a.png").write_bytes(PHOTO)

@@ -55,7 +55,10 @@ def test_other_origins_are_refused_unless_named(front):
 @pytest.mark.parametrize(
     ("host", "status"),
     [
-        *((host, 200) for host in ("localhost:80", "LOCALHOST", "[::1]:8080", "a.localhost", "app.example.com")),
+        *(
+            (host, 200)
+            for host in ("localhost:80", "LOCALHOST", "[::1]:8080", "a.localhost", "app.example.com")
+        ),
         *((host, 403) for host in ("other.example", "localhost.example", "127.0.0.1.example", "a@localhost")),
     ],
 )

@@ -9,8 +9,8 @@ import itertools
 import shutil
 import threading
 import time
-from concurrent.futures import Future, wait
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, wait
 from pathlib import Path
 
 import psutil

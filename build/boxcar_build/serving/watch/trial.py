@@ -1,13 +1,9 @@
 """Running photos through a new generation before it takes over."""
 
 import shutil
-import threading
-from collections.abc import Sequence
-from concurrent.futures import Future, wait
 from pathlib import Path
 
 import numpy as np
-import psutil
 from google.protobuf import text_format
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
@@ -16,7 +12,6 @@ from boxcar.contract.pictures import pixels_of
 from boxcar_build.repository.folders import CONFIG_FILE
 from boxcar_build.samples import stock_photo
 from boxcar_build.serving.live import Generation
-from boxcar_build.serving.process import is_dead
 from boxcar_server.spec import Spec
 
 _TIMEOUT_S = 600

@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import importlib.metadata
 import json
+import re
 from pathlib import Path
 
 from fastapi import FastAPI, Request, Response
@@ -66,7 +67,9 @@ def _add_api(app: FastAPI, settings: Settings) -> None:
         """List the live detectors, with their labels, defaults and limits."""
         check_key(request.headers, settings.api_key)
         listed = [_model(name, entry.info).model_dump() for name, entry in catalog.entries().items()]
-        return Response(json.dumps({"models": listed}) + "\n", media_type="application/json")
+        host = re.sub(r":\d*$", "", request.headers.get("host", "localhost"))
+        body = {"models": listed, "grpc_url": f"{settings.grpc_scheme}://{host}:{settings.grpc_port}"}
+        return Response(json.dumps(body) + "\n", media_type="application/json")
 
     @app.get("/health", responses=description.failures(403, 503))
     @app.head("/health", include_in_schema=False)

@@ -54,6 +54,7 @@ class Model(BaseModel):
 
 class Models(BaseModel):
     models: list[Model]
+    grpc_url: str = Field(description="Triton's gRPC port, under the host name that was asked.")
 
 
 class Health(BaseModel):

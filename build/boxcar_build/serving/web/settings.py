@@ -14,6 +14,9 @@ class Settings:
     health_host: str
     health_port: int
     """Triton's HTTP port."""
+    grpc_scheme: str
+    grpc_port: int
+    """For the commands that the page writes."""
     catalog_path: str
     loopback: bool
     origins: list[str]
@@ -23,8 +26,15 @@ class Settings:
 
 def settings_for(endpoints: Endpoints, access: Access, catalog: Path, origins: list[str]) -> Settings:
     """A gRPC certificate is made out to the server's public name, so with one the front uses HTTP."""
-    url = endpoints.url("http", endpoints.http) if access.tls_files else endpoints.url("grpc", endpoints.grpc)
-    loopback = endpoints.address.is_loopback
+    has_tls = bool(access.tls_files)
     return Settings(
-        url, endpoints.local_host, endpoints.http, str(catalog), loopback, origins, access.api_key
+        detect_url=endpoints.url("http", endpoints.http) if has_tls else endpoints.url("grpc", endpoints.grpc),
+        health_host=endpoints.local_host,
+        health_port=endpoints.http,
+        grpc_scheme="grpcs" if has_tls else "grpc",
+        grpc_port=endpoints.grpc,
+        catalog_path=str(catalog),
+        loopback=endpoints.address.is_loopback,
+        origins=origins,
+        api_key=access.api_key,
     )
