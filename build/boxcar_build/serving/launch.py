@@ -11,6 +11,7 @@ from pathlib import Path
 from boxcar import BoxcarError, InvalidInputError
 from boxcar.transport.address import KEY_VARIABLE
 from boxcar_build.cache import cache_dir
+from boxcar_build.repository.commits import settled
 from boxcar_build.repository.deriving import derive
 from boxcar_build.repository.folders import (
     build_command,
@@ -122,11 +123,12 @@ def _scratch_folder() -> Path:
 
 
 def _derive(triton: Triton, source: Path, scratch: Path, *, by_reference: bool, watch: bool) -> Live:
-    specs, tag = detectors_in(source), generation_tag(1) if watch else ""
-    _check_backends(triton, specs)
-    _warn_of_edits(source, specs)
     (scratch / "fresh").mkdir()
-    derived = derive(source, scratch / "fresh", by_reference=by_reference, generation=tag)
+    with settled(source):
+        specs, tag = detectors_in(source), generation_tag(1) if watch else ""
+        _check_backends(triton, specs)
+        _warn_of_edits(source, specs)
+        derived = derive(source, scratch / "fresh", by_reference=by_reference, generation=tag)
     repository = _linked(derived, scratch / "models", writable=watch and derived == source)
     detectors = [Generation.derived_in(repository, spec, tag) for spec in specs]
     for step in (step for generation in detectors for step in generation.steps if watch):

@@ -16,6 +16,7 @@ from pathlib import Path
 import psutil
 
 from boxcar import BoxcarError
+from boxcar_build.repository.commits import settled
 from boxcar_build.repository.deriving import derive_detector
 from boxcar_build.repository.folders import CONFIG_FILE, built_spec
 from boxcar_build.serving.live import Generation, freeze, generation_tag
@@ -37,11 +38,12 @@ class Swapper:
 
     def stage(self, repository: Path, name: str) -> Generation:
         """Copy a stored detector to where Triton does not look yet. A stale engine is built again."""
-        if (spec := built_spec(repository / name)) is None:
-            raise BoxcarError("its folder has gone")
         tag = next(tag for tag in self._tags if not any(self._live.repository.glob(f"{name}*_{tag}")))
         shutil.rmtree(self._staging, ignore_errors=True)
-        derive_detector(repository, spec, self._staging, by_reference=self._by_reference, generation=tag)
+        with settled(repository):
+            if (spec := built_spec(repository / name)) is None:
+                raise BoxcarError("its folder has gone")
+            derive_detector(repository, spec, self._staging, by_reference=self._by_reference, generation=tag)
         new = Generation.derived_in(self._staging, spec, tag)
         for step in new.steps:
             freeze(self._staging / step)

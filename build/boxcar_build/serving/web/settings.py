@@ -28,7 +28,9 @@ def settings_for(endpoints: Endpoints, access: Access, catalog: Path, origins: l
     """A gRPC certificate is made out to the server's public name, so with one the front uses HTTP."""
     has_tls = bool(access.tls_files)
     return Settings(
-        detect_url=endpoints.url("http", endpoints.http) if has_tls else endpoints.url("grpc", endpoints.grpc),
+        detect_url=endpoints.url("http", endpoints.http)
+        if has_tls
+        else endpoints.url("grpc", endpoints.grpc),
         health_host=endpoints.local_host,
         health_port=endpoints.http,
         grpc_scheme="grpcs" if has_tls else "grpc",
