@@ -18,8 +18,9 @@ from support.repositories import ECHO_MODEL, ECHO_REQUEST, echo_repository
 from support.toy import toy_box, toy_frame, write_toy_model
 
 
-def test_a_dead_step_turns_health_red_and_heals_with_no_failed_call(toy_model, caplog):
-    with serve(toy_model) as server, Client(server.grpc_url, timeout_s=300) as client:
+def test_a_dead_step_turns_health_red_and_heals_with_no_failed_call(toy_model, tmp_path, caplog):
+    build(toy_model, tmp_path, topology="ensemble", serving={"instances": 1})
+    with serve(tmp_path) as server, Client(server.grpc_url, timeout_s=300) as client:
         assert list(client.detect(numbered_frame(0)).labels) == ["red"]
         for step in processes_of(server.pid, "detector_backbone"):
             step.kill()
