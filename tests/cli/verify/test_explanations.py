@@ -92,3 +92,8 @@ def test_agreement_is_the_share_of_boxes_with_a_partner():
     other = [boxes((10, 0.4)), boxes(), boxes((0, 0.9, 1))]
     assert agreement(reference, other) == pytest.approx(2 / 5)
     assert agreement(reference, reference) == agreement([boxes()], [boxes()]) == 1
+
+
+def test_a_class_is_on_the_edge_of_its_own_threshold():
+    comparison = compare([(0, 0.61, 1), (500, 0.61, 0)], [], class_thresholds={1: 0.6})
+    assert [each.verdict for each in comparison.unmatched] == [Verdict.SCORE_EDGE, Verdict.WRONG]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -47,6 +48,7 @@ class Grounds:
     cap_score: float | None = None
     """The last score that got through a cap, if one is known to have been hit."""
     cap: str = ""
+    class_thresholds: Mapping[int, float] = dataclasses.field(default_factory=dict)
 
 
 class Comparison:
@@ -77,7 +79,8 @@ class Comparison:
         return Unmatched(box, missing, verdict, reason)
 
     def _by_score(self, box: Detections, missing: bool, lone: Detections) -> tuple[Verdict, str] | None:
-        tolerance, threshold = self._grounds.tolerance, self._grounds.score_threshold
+        tolerance = self._grounds.tolerance
+        threshold = self._grounds.class_thresholds.get(int(box.class_ids[0]), self._grounds.score_threshold)
         there = same_place(box, lone, tolerance)
         if (there & (lone.class_ids == box.class_ids)).any() or self._before_nms(box) is None:
             return Verdict.WRONG, _changed(box, missing, lone) or "the reference has no such candidate"

@@ -87,6 +87,7 @@ class Reference:
         """The candidates at another threshold, not cut to the frame."""
         flags = Flag.UNCLIPPED | Flag.MULTI_LABEL * multi_label
         table = with_fields(tensors[TABLE], score_threshold=max(above, np.finfo("f4").tiny), flags=flags)
+        table[:, FIELD_WORDS:] = 0  # No class keeps a threshold of its own.
         return self.candidates(run_stages([self.stages["decode"]], {**tensors, TABLE: table}))
 
 

@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 
 from boxcar import Detections
+from boxcar.contract.parameters import read_parameters
 from boxcar.contract.wire import ModelInfo
 from boxcar_cli.tools.verify.explaining import Comparison, Grounds
 from boxcar_cli.tools.verify.matching import pair_up
@@ -118,7 +119,7 @@ class FrameCheck:
         """The server's candidates are the best of ours, and stop short of its threshold and of its room."""
         if not 0 < len(got) < min(len(expected), self._most):
             return
-        stops_early = expected.scores[len(got)] > self._served.defaults["score_threshold"] + tolerance.score
+        stops_early = self._over_threshold(expected[len(got)], tolerance)[0]
         if stops_early and np.allclose(expected.scores[: len(got)], got.scores, rtol=0, atol=tolerance.score):
             self._candidate_cap = got.scores.min(), f"only {len(got)} of {len(expected)} candidates enter NMS"
 
@@ -127,7 +128,7 @@ class FrameCheck:
         if self._candidate_cap or not 0 < len(got) < min(len(expected), self._most):
             return False
         tail = expected[len(got) :]
-        tail = tail[tail.scores > self._served.defaults["score_threshold"] + EXACT.score]
+        tail = tail[self._over_threshold(tail, EXACT)]
         untouched = any(
             not iou(box.boxes_xyxy, got.boxes_xyxy)[got.class_ids == box.class_ids].any() for box in tail
         )
@@ -135,14 +136,23 @@ class FrameCheck:
             self._candidate_cap = got.scores.min(), f"no candidate under {got.scores.min():.3f} enters NMS"
         return self._candidate_cap is not None
 
+    def _over_threshold(self, boxes: Detections, tolerance: Tolerance) -> Array:
+        """Which boxes are clearly over the server's threshold for their class."""
+        rules = read_parameters({}, self._served)
+        thresholds = [rules["class_thresholds"].get(i, rules["score_threshold"]) for i in boxes.class_ids]
+        return boxes.scores > np.array(thresholds) + tolerance.score
+
     def _grounds(self, tensors: Tensors, tolerance: Tolerance) -> Grounds:
         rules = self._reference.spec.defaults
+        by_class = read_parameters({}, self._reference.info)["class_thresholds"]
+        lowest = min([rules.score_threshold, *by_class.values()])
         return Grounds(
-            pool=self._reference.pool(tensors, above=rules.score_threshold - tolerance.score),
+            pool=self._reference.pool(tensors, above=lowest - tolerance.score),
             tolerance=self._scaled(tolerance),
             score_threshold=rules.score_threshold,
             iou_threshold=rules.iou_threshold if self._reference.suppresses else None,
             class_agnostic=rules.class_agnostic,
+            class_thresholds=by_class,
         )
 
     def _with_caps(self, grounds: Grounds, got: Detections) -> Grounds:
