@@ -45,8 +45,10 @@ class TritonPythonModel:
                 spec, folder, config, self._metrics, int(args["model_instance_device_id"])
             )
 
-    def execute(self, requests: Sequence[Any]) -> None:
-        self._service.execute([(request, Reply(request, self._metrics)) for request in requests])
+    def execute(self, requests: Sequence[Any]) -> list[Any] | None:
+        replies = [Reply(request, self._metrics) for request in requests]
+        self._service.execute(list(zip(requests, replies, strict=True)))
+        return None if replies[0].response is None else [replies[0].response]
 
     def finalize(self) -> None:
         self._service.close()

@@ -27,9 +27,15 @@ class Batches:
         started = time.perf_counter()
         jobs = self._step.read(requests)
         self._metrics.add(read=time.perf_counter() - started)
-        if jobs:
+        if not jobs:
+            return
+        # A lone frame is answered without a change of thread. Under load, frames do not come alone.
+        if len(requests) == jobs[0].work.size == 1 and self._workers.are_idle:
+            requests[0][1].return_from_execute()
+            self._workers.finish_now(jobs)
+        else:
             self._workers.take(jobs)
-            self._step.wait_for_room()
+        self._step.wait_for_room()
 
     def close(self) -> None:
         self._workers.close()

@@ -21,7 +21,14 @@ class Reply:
 
     def __init__(self, request: Any, metrics: Metrics) -> None:
         self._sender, self._metrics = request.get_response_sender(), metrics
+        self._is_returned = False
+        self.response: Any = None
+        """For `execute` to return, after `return_from_execute`."""
         metrics.add(requests_in_flight=1)
+
+    def return_from_execute(self) -> None:
+        """Keep the response, which then reaches Triton sooner. It has to be made before `execute` returns."""
+        self._is_returned = True
 
     def send(self, outputs: Mapping[str, Array]) -> None:
         self._respond(triton.InferenceResponse([to_tensor(name, array) for name, array in outputs.items()]))
@@ -53,7 +60,10 @@ class Reply:
         if sender is None:
             return
         try:
-            sender.send(response, flags=triton.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
+            if self._is_returned:
+                self.response = response
+            else:
+                sender.send(response, flags=triton.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
         except triton.TritonModelException as error:  # Triton has told the client itself.
             triton.Logger.log_warn(f"a response could not be delivered: {error}")
         finally:

@@ -22,9 +22,17 @@ class Workers:
         self._all = [_Worker(step, slot, metrics, self._idle) for slot in slots]
         self._next = self._idle.get()
 
+    @property
+    def are_idle(self) -> bool:
+        return self._idle.qsize() == len(self._all) - 1
+
+    def finish_now(self, jobs: list[Job]) -> None:
+        """Return when the jobs have been answered, by the caller's own thread."""
+        self._next.finish(jobs, alone=True)
+
     def take(self, jobs: list[Job]) -> None:
         """Return when Triton may free the jobs' inputs and another slot is free."""
-        self._next.start(jobs, alone=self._idle.qsize() == len(self._all) - 1)
+        self._next.start(jobs, alone=self.are_idle)
         self._next = self._idle.get()
 
     def close(self) -> None:
@@ -58,6 +66,12 @@ class _Worker:
         else:
             self._orders.put((jobs, alone))
 
+    def finish(self, jobs: list[Job], *, alone: bool) -> None:
+        try:
+            self._finish(jobs, alone)
+        except Exception as error:
+            self._abandon(jobs, error)
+
     def close(self) -> None:
         self._orders.put(None)
         self._thread.join()
@@ -66,10 +80,7 @@ class _Worker:
     def _serve(self) -> None:
         with self._device:
             while order := self._orders.get():
-                try:
-                    self._finish(*order)
-                except Exception as error:
-                    self._abandon(order[0], error)
+                self.finish(order[0], alone=order[1])
                 del order  # It holds the frames.
                 self._idle.put(self)
 
