@@ -32,7 +32,7 @@ Figures = dict[str, tuple[float, float]]
 def run_ours(shots: list[scenes.Shot]) -> tuple[float, float]:
     from boxcar import Tracker
 
-    found = [scenes.detections_of(shot.boxes, shot.scores, shot.class_ids) for shot in shots]
+    found = [scenes.detections_of(shot.boxes, shot.scores, shot.class_ids, shot.size_hw) for shot in shots]
     tracker, started = Tracker(), time.thread_time()
     tracked = [tracker.update(each, shot.time_s) for each, shot in zip(found, shots, strict=True)]
     frame_ms = 1e3 * (time.thread_time() - started) / len(shots)

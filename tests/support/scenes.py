@@ -20,6 +20,7 @@ class Shot(NamedTuple):
     class_ids: np.ndarray
     true_boxes: np.ndarray
     true_ids: np.ndarray
+    size_hw: tuple[int, int] = SIZE_HW
 
 
 class Setting(NamedTuple):
@@ -76,7 +77,7 @@ def simulate(setting, seed):
         places += speeds * step_s * there[:, None]
         centres = places + setting.shake * np.sin(time_s * np.array([5.0, 7.3]))
         ids = np.flatnonzero(there & ((centres > 0) & (centres < limits)).all(axis=1))
-        truth = np.hstack([centres - sizes / 2, centres + sizes / 2])[ids]
+        truth = np.hstack([centres - sizes / 2, centres + sizes / 2])[ids].clip(0, np.tile(limits, 2))
         in_front = truth[:, None, 3] < truth[:, 3]
         hidden = (shared_areas(truth, truth) * in_front).max(axis=1, initial=0) / sizes[ids].prod(axis=1)
         faded = (faded_from[ids] < time_s) & (time_s < faded_until[ids])
@@ -84,7 +85,8 @@ def simulate(setting, seed):
             0, 0.05, len(ids)
         )
         errors = random.standard_t(6, truth.shape) * setting.noise * (1 + hidden[:, None])
-        boxes = truth + errors.clip(-0.4, 0.4) * np.tile(sizes[ids], 2)
+        boxes = truth + errors.clip(-0.4, 0.4) * np.tile(truth[:, 2:] - truth[:, :2], 2)
+        boxes = boxes.clip(0, np.tile(limits, 2))
         seen = (scores > 0.1) & (hidden < 0.7) & (random.random(len(ids)) > setting.missed)
         corners = random.uniform(0, 1, (random.poisson(setting.clutter), 2)) * limits
         false = np.hstack([corners, corners + sizes[random.integers(0, count, len(corners))]])
@@ -96,7 +98,7 @@ def simulate(setting, seed):
     return shots
 
 
-def recorded(folder, fps=25):
+def recorded(folder, fps=25, size_hw=(480, 640)):
     found, truth = (np.loadtxt(folder / name, delimiter=",") for name in ("det.txt", "gt.txt"))
     for table in (found, truth):
         table[:, 4:6] += table[:, 2:4]
@@ -105,7 +107,15 @@ def recorded(folder, fps=25):
         rows, true = found[found[:, 0] == frame], truth[truth[:, 0] == frame]
         class_ids = np.zeros(len(rows), int)
         shots.append(
-            Shot(frame / fps, rows[:, 2:6], rows[:, 6], class_ids, true[:, 2:6], true[:, 1].astype(int))
+            Shot(
+                frame / fps,
+                rows[:, 2:6],
+                rows[:, 6],
+                class_ids,
+                true[:, 2:6],
+                true[:, 1].astype(int),
+                size_hw,
+            )
         )
     return shots
 
@@ -132,7 +142,7 @@ def idf1(shots, tracked):
     return 2 * agreement[linear_sum_assignment(agreement, maximize=True)].sum() / total
 
 
-def detections_of(boxes, scores=0.9, class_ids=0):
+def detections_of(boxes, scores=0.9, class_ids=0, size_hw=SIZE_HW):
     from boxcar import Detections
 
     boxes = np.array(boxes, np.float32).reshape(-1, 4)
@@ -142,5 +152,5 @@ def detections_of(boxes, scores=0.9, class_ids=0):
         scores=np.broadcast_to(scores, len(boxes)).astype(np.float32),
         class_ids=class_ids,
         labels=np.array(["car", "truck", "person"], object)[class_ids],
-        size_hw=SIZE_HW,
+        size_hw=size_hw,
     )

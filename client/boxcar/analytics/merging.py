@@ -45,7 +45,8 @@ def merge(parts: Sequence[Detections], windows: Sequence[Region], *, class_agnos
     boxes = np.where(cut, edges + slack * _OUTWARDS, found.boxes_xyxy)  # so that pieces meet at any overlap
     is_whole = ~cut.any(axis=1)
 
-    matches, covered = [], np.zeros(len(found), np.bool_)
+    matches: list[tuple[float, int, int]] = []
+    covered = np.zeros(len(found), np.bool_)
     for first, second in _overlapping(boxes, found.class_ids * (not class_agnostic)):
         apart = window_of[first] != window_of[second]
         first, second = first[apart], second[apart]
@@ -152,7 +153,7 @@ def _mask_over(mask: NDArray[np.uint8], box: Floats, around: Floats) -> NDArray[
     cells = (around.reshape(2, 2) - box[:2]) / np.maximum(box[2:] - box[:2], 1e-3) * len(mask)
     extent, smooth = Image.Transform.EXTENT, Image.Resampling.BILINEAR
     return np.asarray(
-        Image.fromarray(mask).transform(mask.shape[::-1], extent, cells.ravel().tolist(), smooth)
+        Image.fromarray(mask).transform((len(mask), len(mask)), extent, cells.ravel().tolist(), smooth)
     )
 
 

@@ -19,9 +19,12 @@ DOUBT = 0.7
 FIRST_SPEED = 2.0
 """The variance of a new object's speed, in sides a second."""
 NOISY_STEP = 0.35
-SPEED_DRIFT = 0.025
-SIZE_DRIFT = 0.025
+SPEED_DRIFT = 0.06
+SIZE_DRIFT = 0.06
 """With `SPEED_DRIFT`, the variance that a second adds."""
+EDGE_SIZE_DRIFT, EDGE_PLACE_DRIFT = 0.5, 0.1
+EDGE_S = 0.2
+"""A box that the frame's edge cuts grows or shrinks quickly, and its centre with it, for about this long."""
 AGILITY = 2.5
 LAG_MEMORY = 0.7
 """Errors that keep pointing one way mean a turn, so their running mean raises the speed's drift."""
@@ -46,6 +49,7 @@ class Motion:
         "_speed_x",
         "_speed_y",
         "height",
+        "is_cut",
         "parked_s",
         "seen_s",
         "width",
@@ -57,6 +61,7 @@ class Motion:
         self.x, self.y, self._log_width, self._log_height = box
         self.width, self.height = math.exp(self._log_width), math.exp(self._log_height)
         self.seen_s = time_s
+        self.is_cut = False
         self.parked_s = 0.0
         """How long it had stood in one place when last seen, or 0 if that was only briefly."""
         self._speed_x = self._speed_y = 0.0
@@ -129,12 +134,12 @@ class Motion:
         """The centre, the covariance of place and speed, and the variance of the size."""
         step_s = min(time_s - self.seen_s, PARKED_HORIZON_S if self.parked_s else HORIZON_S)
         place, both, speed = self._covariance
-        drift = self._drift * step_s
+        drift, cut_s = self._drift * step_s, min(step_s, EDGE_S) if self.is_cut else 0
         return (
             self.x + self._speed_x * step_s,
             self.y + self._speed_y * step_s,
-            place + step_s * (2 * both + step_s * (speed + drift / 3)),
+            place + step_s * (2 * both + step_s * (speed + drift / 3)) + EDGE_PLACE_DRIFT * cut_s,
             both + step_s * (speed + drift / 2),
             speed + drift,
-            self._size_variance + SIZE_DRIFT * step_s,
+            self._size_variance + SIZE_DRIFT * step_s + EDGE_SIZE_DRIFT * cut_s,
         )

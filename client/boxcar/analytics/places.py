@@ -87,6 +87,7 @@ class LineVisit:
         self._along = [(end - start) / self._length for start, end in zip(line.start, line.end, strict=True)]
         self._last: Point | None = None
         self._side: Direction | None = None
+        self._margin = 0.0
         self._passes = 0
         """Steps between the line's ends since the side was last certain: inwards less outwards."""
 
@@ -99,16 +100,20 @@ class LineVisit:
             if 0 <= along + (last_along - along) * across / (across - last_across) <= self._length:
                 self._passes += 1 if across > 0 else -1
         self._last = along, across
-        margin = MARGIN * math.hypot(width * sin, height * cos)
-        if abs(across) < (margin if self._side else margin / 2):
+        self._margin = MARGIN * math.hypot(width * sin, height * cos)
+        return self._settle(across, self._margin if self._side else self._margin / 2)
+
+    def lose(self) -> Change | None:
+        """An object may vanish just beyond the line, as it does through a door."""
+        return self._settle(self._last[1], self._margin / 2) if self._last else None
+
+    def _settle(self, across: float, margin: float) -> Change | None:
+        if abs(across) < margin:
             return None
         side: Direction = "in" if across > 0 else "out"
         crossed = self._side not in (None, side) and self._passes * across > 0
         self._side, self._passes = side, 0
         return Change(self._line.name, "cross", side) if crossed else None
-
-    def lose(self) -> Change | None:
-        return None
 
 
 class ZoneVisit:
@@ -145,7 +150,7 @@ class ZoneVisit:
 def checked_places(lines: Iterable[Line] | Line, zones: Iterable[Zone] | Zone) -> tuple[Line | Zone, ...]:
     places: list[Line | Zone] = []
     for option, kind, given in (("lines", Line, lines), ("zones", Zone, zones)):
-        listed = list(given) if isinstance(given, Iterable) else [given]
+        listed: list[Any] = list(given) if isinstance(given, Iterable) else [given]
         if wrong := [each for each in listed if not isinstance(each, kind)]:
             raise InvalidInputError(f"{option} must be a list of {kind.__name__}, got {wrong[0]!r}")
         names = [each.name for each in listed]

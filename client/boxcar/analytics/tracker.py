@@ -27,11 +27,13 @@ CROWDED_PROOF, CROWDED_IOU = 2.5, 0.1
 """A box that appears on a tracked object is often a part of it, or of two, and must last longer."""
 TWIN_IOU = 0.6
 """A box that overlaps a tracked one this much is the same object under a second label."""
+EDGE = 0.01
+"""A box is cut by an edge of the frame that is within this share of the frame's height."""
 FEWEST_MISSES = 2
 """No track ends before it has missed this many frames, however far apart they are."""
 UNPROVEN_COST = 3.5
 MISSED_COST = 1.5
-TURN_COST = 4.0
+TURN_COST = 3.0
 OTHER_LABEL_COST, STRANGER_COST = 2.0, 5.0
 """The second is for a label that was steady, and would have changed while its object was out of sight."""
 VOTE_MEMORY = 0.95
@@ -157,7 +159,10 @@ class Tracker:
                 tracks[row] = Track(Motion(boxes[row], time_s), doubt, self._places)
                 self._tracks.append(tracks[row])
         class_ids, scores = found.class_ids.tolist(), found.scores.tolist()
+        corners, (height, width) = found.boxes_xyxy.tolist(), found.size_hw
         for row, track in tracks.items():
+            x1, y1, x2, y2 = corners[row]
+            track.motion.is_cut = min(abs(x1), abs(y1), abs(width - x2), abs(height - y2)) < EDGE * height
             track.see(class_ids[row], found.labels[row], scores[row])
         return tracks
 

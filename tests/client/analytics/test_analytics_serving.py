@@ -8,7 +8,7 @@ from PIL import Image
 
 from boxcar import AsyncClient, Client, InvalidInputError, Line, Zone
 from boxcar.contract import images
-from support.mosaics import count_found, mosaic, one_by_one
+from support.mosaics import annotated, count_found, mosaic, one_by_one
 from support.toy import toy_box, toy_frame
 from support.video import write_video
 
@@ -109,10 +109,12 @@ def test_shrinking_more_than_fourfold_is_mentioned_once(toy_server, caplog):
 
 
 def test_tiles_find_in_a_mosaic_what_its_photos_give_one_by_one(served, data):
-    picture, photos, corners = mosaic(sorted((data / "coco/images").iterdir())[:20])
+    picture, photos, corners = mosaic(paths := sorted((data / "coco/images").iterdir())[:20])
     with Client(served(data / "models/yolov8n.onnx").grpc_url, timeout_s=600) as client:
-        expected, found = one_by_one(client, photos, corners), client.detect(picture, tile=640)
-    assert count_found(*expected, found.boxes_xyxy, found.class_ids) >= 0.9 * len(expected[0])
+        alone, found = one_by_one(client, photos, corners), client.detect(picture, tile=640)
+    truth = annotated(data / "coco/instances.json", paths, corners)
+    assert count_found(*truth, found.boxes_xyxy, found.class_ids) >= 0.9 * count_found(*truth, *alone) > 50
+    assert len(found) <= 1.3 * len(alone[0])
 
 
 def test_each_source_has_its_own_region(client, tmp_path):

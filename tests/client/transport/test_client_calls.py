@@ -230,3 +230,28 @@ def test_the_async_client_does_the_same(url):
         assert len(answers) == 20
         for number, found in enumerate(answers):
             assert_is_answer_to(number, found)
+
+
+def test_the_async_client_takes_only_so_many_calls_frames_at_once(url):
+    taken, answered, ahead = [], [], []
+
+    def frames(number):
+        taken.append(number)
+        ahead.append(len(taken) - len(answered))
+        yield numbered_frame(number)
+
+    async def main():
+        async with AsyncClient(url, max_in_flight=3) as client:
+            calls = [asyncio.create_task(client.detect_batch(frames(number))) for number in range(40)]
+            for call in calls:
+                call.add_done_callback(answered.append)
+            await asyncio.sleep(0)
+            assert taken == [0, 1, 2]
+            for call in (calls[0], calls[20]):
+                call.cancel()
+            return await asyncio.gather(*calls, return_exceptions=True)
+
+    answers = asyncio.run(main())
+    assert 20 not in taken and max(ahead) <= 6  # An answer frees its place just before its caller has it.
+    for number in set(range(40)) - {0, 20}:
+        assert_is_answer_to(number, answers[number][0])

@@ -7,6 +7,7 @@ import ssl
 import subprocess
 import sys
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -171,6 +172,21 @@ def test_a_long_wait_gets_one_warning(gateway, tls, monkeypatch, caplog):
     with Client(gateway.url, ca_file=tls / "tls.crt") as client:
         client.detect(FRAME)
     assert caplog.text.count("trying again") == 1
+
+
+def test_each_outage_gets_one_warning_with_its_cause_however_many_calls_wait(
+    gateway, tls, monkeypatch, caplog
+):
+    monkeypatch.setattr("boxcar.transport.retries.QUIET_S", 0)
+    monkeypatch.setattr("boxcar.transport.retries.LONGEST_PAUSE_S", 0.5)
+    with Client(gateway.url, ca_file=tls / "tls.crt") as client:
+        for message in ("Exceeds maximum queue size", "Server is stopping"):
+            gateway.faults = [(503, f'{{"error": "{message}"}}')] * 12
+            for future in [client.submit([FRAME]) for _ in range(6)]:
+                future.result()
+            time.sleep(1.1)
+    overloaded, stopping = (record.message for record in caplog.records if record.name == "boxcar")
+    assert "is overloaded" in overloaded and "is not serving" in stopping
 
 
 def test_a_wrong_scheme_or_path_is_explained(toy_server):
