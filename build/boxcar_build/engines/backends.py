@@ -68,7 +68,7 @@ def choose_backend(spec: Spec) -> Spec:
         return spec.model_copy(update={"device": "cpu", "backend": backend})
     log.info("device: gpu, in %s on the %s backend, because %s", spec.precision, backend, reason)
     if spec.precision == "fp32" and backend == "python" and hardware.gpus() and tensorrt_api.is_rtx():
-        log.warning("TensorRT-RTX multiplies fp32 in TF32, so answers differ from the CPU's by about 1e-3")
+        log.info("TensorRT-RTX multiplies fp32 in TF32, so answers differ from the CPU's by about 1e-3")
     return spec.model_copy(update={"device": "gpu", "backend": backend})
 
 
