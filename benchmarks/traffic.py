@@ -1,6 +1,6 @@
 """What soak.py and overload.py share: their target, their photos and how an answer is judged.
 
-Both call Triton with the stock tritonclient, as Boxcar's client would hide failures by retrying.
+Refusals are counted with the stock tritonclient, as Boxcar's client would hide them by retrying.
 """
 
 import argparse
@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from boxcar.contract import wire
+from boxcar.contract.errors import BUSY
 
 SCORE_TOLERANCE = 0.03
 BOX_TOLERANCE_PX = 2
@@ -31,6 +32,7 @@ class Target(NamedTuple):
     name: str
     info: wire.ModelInfo
     pid: int | None
+    http_address: str | None = None
 
 
 class Answer(NamedTuple):
@@ -52,19 +54,19 @@ def add_target_arguments(parser: argparse.ArgumentParser) -> None:
 @contextlib.contextmanager
 def target_of(arguments: argparse.Namespace) -> Iterator[Target]:
     with contextlib.ExitStack() as stack:
-        url, pid = arguments.url, None
+        url, pid, http = arguments.url, None, None
         if arguments.model:
             from boxcar_build import build, serve
 
             repository = Path(stack.enter_context(tempfile.TemporaryDirectory()), "repository")
             build(arguments.model, repository, name=arguments.name, topology=arguments.topology)
             server = stack.enter_context(serve(repository))
-            url, pid = server.grpc_url, server.pid
+            url, pid, http = server.grpc_url, server.pid, urlsplit(server.http_url).netloc
         address = urlsplit(url).netloc
         with triton.InferenceServerClient(address) as client:
             config = client.get_model_config(arguments.name).config
         info = wire.info_from_json(config.parameters[wire.INFO_PARAMETER].string_value)
-        yield Target(address, arguments.name, info, pid)
+        yield Target(address, arguments.name, info, pid, http)
         if pid and server.pid != pid:
             raise SystemExit("FAILED: a model process died, and Triton was restarted")
 
@@ -78,13 +80,17 @@ def load(path: Path, size_wh: tuple[int, int]) -> Image.Image:
         return photo.convert("RGB").resize(size_wh)
 
 
-def tensor(name: str, array: NDArray[Any]) -> triton.InferInput:
+def tensor(name: str, array: NDArray[Any], protocol: Any = triton) -> Any:
     datatype = "BYTES" if array.dtype == object else triton.np_to_triton_dtype(array.dtype)
-    return triton.InferInput(name, array.shape, datatype).set_data_from_numpy(array)
+    return protocol.InferInput(name, array.shape, datatype).set_data_from_numpy(array)
 
 
-def outputs(*, masks: bool = False) -> list[triton.InferRequestedOutput]:
-    return [triton.InferRequestedOutput(name) for name in (*OUTPUTS, *([wire.MASKS] if masks else []))]
+def outputs(protocol: Any = triton, *, masks: bool = False) -> list[Any]:
+    return [protocol.InferRequestedOutput(name) for name in (*OUTPUTS, *([wire.MASKS] if masks else []))]
+
+
+def is_busy(error: Exception) -> bool:
+    return "maximum queue size" in str(error) or BUSY in str(error)
 
 
 def answers(result: triton.InferResult) -> list[Answer]:
@@ -131,5 +137,5 @@ def _area(boxes: NDArray[np.float32]) -> NDArray[np.float32]:
 def process_context() -> BaseContext:
     """gRPC in use does not survive a fork, so workers come from a process that only imported it."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["boxcar", "psutil", "tritonclient.grpc.aio"])
+    context.set_forkserver_preload(["boxcar", "av", "psutil", "tritonclient.grpc.aio"])
     return context

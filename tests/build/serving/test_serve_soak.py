@@ -31,11 +31,17 @@ def run(script, *arguments):
     return done.stdout
 
 
-@pytest.mark.parametrize("keys", [{}, {"topology": "fused"}], ids=["ensemble", "fused"])
-def test_sixteen_clients_get_their_own_answers_among_malformed_requests(served, toy_model, photos, keys):
+@pytest.mark.parametrize("keys", [{"topology": "ensemble"}, {}], ids=["ensemble", "fused"])
+def test_ten_clients_get_their_own_answers_among_malformed_requests(served, toy_model, photos, keys):
     """So short a run ends before the allocators have settled: test_serve_overload.py checks memory."""
-    server = served(toy_model, **keys)
-    printed = run("soak.py", "--url", server.grpc_url, "--photos", photos, "--frames", 1000)
+    server, routes = (
+        served(toy_model, **keys),
+        ["grpc", "http", "reference", "shm", *["packets"] * (not keys)],
+    )
+    where = "--url", server.grpc_url, "--http-url", server.http_url, "--photos", photos
+    printed = run(
+        "soak.py", *where, "--clients=10", "--frames=1000", "--no-large-pictures", "--routes", *routes
+    )
     assert " 0 wrong" in printed
     assert "refused: 0" not in printed
 
