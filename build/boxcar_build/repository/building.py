@@ -60,9 +60,8 @@ def build(
         check_deepstream(spec)
     destination.check(_files(spec, request, destination, _by_file(graphs)))  # The rest takes long.
     graphs = quantized(dataclasses.replace(graphs, spec=spec))
-    spec, plans = with_plans(
-        graphs.spec, graphs.serialized, named=request.origins.get("precision") in SETTINGS
-    )
+    is_named = request.origins.get("precision") in SETTINGS
+    spec, plans = with_plans(graphs.spec, graphs.serialized, named=is_named)
     destination.publish(_files(spec, request, destination, _by_file(graphs) | plans))
     return spec
 

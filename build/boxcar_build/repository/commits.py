@@ -125,13 +125,13 @@ def _apply(repository: Path, changes: list[_Change]) -> None:
         if (change.deletes or draft.exists()) and digest_of(path) in (change.before, None):
             due.append((path, None if change.deletes else draft))
     # Configs go first and come back late, so that Triton alone cannot load parts of two builds.
-    for path, draft in sorted(due, key=lambda pair: pair[0].name != CONFIG_FILE):
-        if draft is None or path.name == CONFIG_FILE:
+    for path, new in sorted(due, key=lambda pair: pair[0].name != CONFIG_FILE):
+        if new is None or path.name == CONFIG_FILE:
             path.unlink(missing_ok=True)
-    for path, draft in due:
-        if draft:
+    for path, new in due:
+        if new:
             path.parent.mkdir(parents=True, exist_ok=True)
-            shutil.move(draft, path)  # A model's folder may be a link to another file system.
+            shutil.move(new, path)  # A model's folder may be a link to another file system.
     for name in {Path(change.path).parts[0] for change in changes if change.deletes}:
         _remove_empty_folders(repository / name)
 

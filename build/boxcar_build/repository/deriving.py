@@ -1,10 +1,13 @@
 """What `serve` derives from a stored repository for this machine and this release."""
 
+import logging
 import os
 import shutil
 from pathlib import Path
 
+from boxcar import InvalidInputError
 from boxcar_build.engines.plans import fresh_plans
+from boxcar_build.repository.checksums import changed_configs
 from boxcar_build.repository.commits import settled
 from boxcar_build.repository.configs import configs_of
 from boxcar_build.repository.folders import (
@@ -21,6 +24,8 @@ from boxcar_build.repository.packet_models import packet_configs
 from boxcar_server.spec import SPEC_FILE, Spec
 from boxcar_server.spec.file import read_spec_file, write_spec
 from boxcar_server.spec.record import SETTINGS
+
+log = logging.getLogger(__name__)
 
 
 def derive(repository: Path, scratch: Path, *, by_reference: bool = False, generation: str = "") -> Path:
@@ -44,8 +49,9 @@ def derive_detector(
 ) -> None:
     """Write one detector's folders into `out`. Its steps' names end in the `generation`, if there is one."""
     stored, networks = network_folder(repository, spec), network_folder(out, spec, generation)
-    origins = read_spec_file(repository / spec.name / SPEC_FILE).origins
-    spec, plans = fresh_plans(stored, spec, named=origins.get("precision") in SETTINGS)
+    for config in changed_configs(repository, spec.name):
+        log.warning("the edits to %s are not served: make them in the detector's %s", config, SPEC_FILE)
+    spec, plans = fresh_plans(stored, spec, named=_names_precision(repository / spec.name / SPEC_FILE))
     configs = configs_of(spec, by_reference=by_reference, generation=generation)
     files = model_files(spec, [*configs, *packet_configs(spec, generation)])
     for path in files:
@@ -62,3 +68,11 @@ def derive_detector(
             except OSError:
                 shutil.copyfile(file, networks / file.name)
     write_files(networks, plans)
+
+
+def _names_precision(file: Path) -> bool:
+    """An edit that has broken the spec does not stop its last build from serving."""
+    try:
+        return read_spec_file(file).origins.get("precision") in SETTINGS
+    except InvalidInputError:
+        return True

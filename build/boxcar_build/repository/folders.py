@@ -29,9 +29,8 @@ _MODEL_PY = "from boxcar_server.model import TritonPythonModel  # noqa: F401\n"
 
 
 def config_text(spec: Spec, config: ModelConfig) -> str:
-    return _HEADER.format(name=spec.name) + text_format.MessageToString(
-        config, use_short_repeated_primitives=True
-    )
+    text: str = text_format.MessageToString(config, use_short_repeated_primitives=True)
+    return _HEADER.format(name=spec.name) + text
 
 
 def model_files(spec: Spec, configs: Iterable[ModelConfig]) -> dict[str, bytes]:

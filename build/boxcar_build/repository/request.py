@@ -97,7 +97,7 @@ def with_former_edits(request: Request, path: Path) -> Request:
     )
     if is_same and was_inferred and not request.asked.sample:
         earlier = earlier or _earlier(former, values | edits)
-    origins = {**request.origins, **dict.fromkeys(edits, "edited")}
+    origins: dict[str, Origin] = {**request.origins, **dict.fromkeys(edits, "edited")}
     return replace(request, asked=parse_spec(nested(values | edits)), origins=origins, earlier=earlier)
 
 

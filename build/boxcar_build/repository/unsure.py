@@ -1,8 +1,9 @@
 """Settling the keys of which a spec cannot say whether the user gave them, by asking the model file."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from boxcar import InvalidInputError
 from boxcar_build import cache
@@ -11,6 +12,7 @@ from boxcar_build.repository.graphs import graphs_of, reads_model
 from boxcar_build.repository.request import Request
 from boxcar_server.families import FAMILIES
 from boxcar_server.spec import BACKBONE, Spec
+from boxcar_server.spec.input import PREPROCESSING
 from boxcar_server.spec.record import Origin, dotted
 
 _OFTEN_NEEDED = (
@@ -21,7 +23,8 @@ _OFTEN_NEEDED = (
     ("family", "head", "input", "labels"),
 )
 """What a file may not import without, from least to most."""
-_GRAPH = f"{BACKBONE}.onnx"
+_PIXELS = {f"input.{key}" for key in PREPROCESSING}
+"""Where the file does not tell these, the import keeps the last build's."""
 _WEIGHT_BYTES = 256
 """Smaller tensors are mostly an importer's own constants."""
 
@@ -34,12 +37,20 @@ def settle_unsure(request: Request) -> Request:
     unaided, needed = _unaided_import(request, unsure)
     recorded, found, usual = _values(request.asked), _values(unaided.spec), _values(_usual(unaided))
     differing = [key for key in unsure if recorded.get(key) != found.get(key)]
-    disputed = [key for key in differing if found.get(key) not in (None, usual.get(key))]
-    if disputed and _has_same_weights(request, unaided):  # Only its metadata can have changed.
-        disputed = [key for key in disputed if key == "labels" and _is_newer_than_build(request)]
-    if disputed:
+    told = [key for key in differing if key in _PIXELS or found.get(key) not in (None, usual.get(key))]
+    if disputed := _possibly_changed(told, request, unaided):
         raise InvalidInputError(_dispute(request, disputed, recorded, found))
-    origins: dict[str, Origin] = {key: "given" if key in differing + needed else "inferred" for key in unsure}
+    # A key that is given can change what is inferred for another, and none may change here.
+    found = _values(graphs_of(_with_given(request, differing + needed)).spec)
+    return _with_given(
+        request, differing + needed + [key for key in unsure if recorded.get(key) != found.get(key)]
+    )
+
+
+def _with_given(request: Request, given: list[str]) -> Request:
+    """The request with these of its unsure keys as the user's, and the others as inferred."""
+    unsure = (key for key, origin in request.origins.items() if origin == "unsure")
+    origins: dict[str, Origin] = {key: "given" if key in given else "inferred" for key in unsure}
     return dataclasses.replace(request, origins={**request.origins, **origins})
 
 
@@ -47,9 +58,8 @@ def _unaided_import(request: Request, unsure: list[str]) -> tuple[Graphs, list[s
     """What the file gives with as few of the keys as it needs, and those keys."""
     for sections in _OFTEN_NEEDED:
         needed = [key for key in unsure if key.partition(".")[0] in sections]
-        origins: dict[str, Origin] = {key: "given" if key in needed else "inferred" for key in unsure}
         try:
-            return graphs_of(dataclasses.replace(request, origins={**request.origins, **origins})), needed
+            return graphs_of(_with_given(request, needed)), needed
         except InvalidInputError as error:
             refusal = error
     raise refusal
@@ -64,23 +74,33 @@ def _usual(graphs: Graphs) -> Spec:
     return Spec().model_copy(update={**habits, "labels": spec.labels if has_no_labels else ()})
 
 
-def _has_same_weights(request: Request, graphs: Graphs) -> bool:
-    if request.stored is None:
-        return False
-    old, new = map(_weights, ((request.stored / _GRAPH).read_bytes(), graphs.serialized[BACKBONE]))
-    return new <= old if request.asked.is_calibrated else new == old  # Calibration adds scales.
+def _possibly_changed(keys: list[str], request: Request, graphs: Graphs) -> list[str]:
+    """Those of the keys for which the model file may have given another value when the spec was built."""
+    if not keys or request.stored is None:
+        return keys
+    stored = request.stored / f"{BACKBONE}.onnx"
+    old, new = _Traits.of(stored.read_bytes()), _Traits.of(graphs.serialized[BACKBONE])
+    # Calibration adds scales to the stored graph.
+    if not (new.weights <= old.weights if request.asked.is_calibrated else new.weights == old.weights):
+        return keys
+    if all(file.stat().st_mtime <= stored.stat().st_mtime for file in local_files(request.asked)):
+        return []
+    # The stored graph has no metadata, which is where labels come from.
+    return [key for key in keys if key == "labels" or old.operators != new.operators]
 
 
-def _is_newer_than_build(request: Request) -> bool:
-    built = (request.stored / _GRAPH).stat().st_mtime if request.stored else 0
-    return any(file.stat().st_mtime > built for file in local_files(request.asked))
+class _Traits(NamedTuple):
+    weights: set[str]
+    operators: Counter[str]
 
+    @classmethod
+    def of(cls, serialized: bytes) -> "_Traits":
+        import onnx
 
-def _weights(graph: bytes) -> set[str]:
-    import onnx
-
-    tensors = map(onnx.numpy_helper.to_array, onnx.load_from_string(graph).graph.initializer)
-    return {cache.digest(tensor.tobytes()) for tensor in tensors if tensor.nbytes >= _WEIGHT_BYTES}
+        graph = onnx.load_from_string(serialized).graph
+        tensors = map(onnx.numpy_helper.to_array, graph.initializer)
+        weights = {cache.digest(tensor.tobytes()) for tensor in tensors if tensor.nbytes >= _WEIGHT_BYTES}
+        return cls(weights, Counter(node.op_type for node in graph.node))
 
 
 def _values(spec: Spec) -> dict[str, Any]:

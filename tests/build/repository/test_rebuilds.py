@@ -3,12 +3,15 @@
 import shutil
 
 import numpy as np
+import onnx
 import pytest
 import yaml
+from onnx import numpy_helper
 
 from boxcar import InvalidInputError
 from boxcar_build import build
 from boxcar_build.repository import graphs
+from boxcar_build.repository.deriving import derive
 from boxcar_server.spec.file import read_spec, read_spec_file
 from support.repositories import contents, edit
 from support.toy import write_toy_model
@@ -88,6 +91,15 @@ def test_hand_edits_and_comments_are_kept_whatever_a_build_starts_from(source, o
     assert "\n# Ann's names\nlabels:" in text and text.count("#") == 5
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_spec_that_was_saved_on_windows_keeps_its_comments_and_its_record(out, file, encoding):
+    settings, text = settings_in(file), file.read_text().replace("device: cpu", "device: cpu # café")
+    file.write_bytes(f"# ours\n{text}# the end".replace("\n", "\r\n").encode(encoding))
+    build(file, out)
+    assert settings_in(file) == settings
+    assert {"# ours", "# café", "# the end"} < set(file.read_text("utf-8").splitlines())
+
+
 def test_a_flag_wins_over_an_edit_and_overwrite_drops_it(source, out, file):
     edit(file, "max_batch: 4", "max_batch: 5")
     edit(file, "mask_size: 64", "mask_size: 32")
@@ -112,6 +124,21 @@ def test_a_spec_that_no_longer_reads_is_not_lost(source, out, file):
     with pytest.raises(InvalidInputError, match=r"max_bacth.*--overwrite"):
         build(source, out, device="cpu")
     assert build(source, out, device="cpu", overwrite=True) == read_spec(file)
+
+
+def test_edits_that_were_not_built_do_not_reach_what_is_served(out, file, tmp_path, caplog):
+    edit(file, "max_batch: 4", "max_bacth: 5")
+    derived = derive(out, tmp_path / "first")
+    derive(derived, tmp_path / "second")
+    assert "not served" not in caplog.text
+    edit(out / "detector_fused" / "config.pbtxt", "max_batch_size: 4", "max_batch_size: 5")
+    assert contents(derive(out, tmp_path / "third")) == contents(derived)
+    assert "detector_fused/config.pbtxt are not served" in caplog.text
+
+
+def test_a_key_that_a_caller_sets_to_none_is_unset(out, file):
+    assert build(file, out, serving={"instances": 3}).serving.instances == 3
+    assert build(file, out, serving={"instances": None}).serving.instances is None
 
 
 def test_an_edit_made_while_the_build_runs_is_not_lost(out, file, monkeypatch):
@@ -188,4 +215,16 @@ def test_a_spec_upgraded_without_its_model_still_stops_when_another_appears(sour
     assert build(file, out).labels == TRAINED and "format_version: 2" in file.read_text()
     write_toy_model(source, labels=RETRAINED)
     with pytest.raises(InvalidInputError, match="disagrees"):
+        build(file, out)
+
+
+def test_a_format_1_spec_stops_when_the_file_now_takes_other_pixels(source, out, file):
+    build(source, out, device="cpu", input={"channels": "bgr"})
+    as_format_1(file)
+    model = onnx.load(source)
+    for tensor in model.graph.initializer:
+        if (values := numpy_helper.to_array(tensor)).dtype == np.float32 and values.ndim == 4:
+            tensor.CopyFrom(numpy_helper.from_array(values * np.float32(1.01), tensor.name))
+    onnx.save(model, source)
+    with pytest.raises(InvalidInputError, match="`input.channels` is bgr, but the file gives rgb"):
         build(file, out)

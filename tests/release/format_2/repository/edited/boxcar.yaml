@@ -1,0 +1,68 @@
+format_version: 2
+name: edited
+source: /models/toy-seg.onnx
+family: yolov8
+input:
+  height: 64
+  width: 64
+  resize: letterbox
+  min_size: 800
+  max_size: 1333
+  channels: rgb
+  mean: [0.0, 0.0, 0.0]
+  std: [255.0, 255.0, 255.0]
+  fill: [114.0, 114.0, 114.0]
+head:
+  box_format: cxcywh
+  normalized: false
+labels: [red, green, blue]
+mask_size: 64
+defaults:
+  # fewer false alarms
+  score_threshold: 0.5
+  iou_threshold: 0.45
+  class_agnostic: false
+  multi_label: false
+limits:
+  max_batch: 4
+  max_detections: 300
+  max_candidates: 32768
+  max_pixels: 100000000
+  max_bytes: 134217728
+precision: fp16
+sample: []
+topology: fused
+device: cpu
+backend: onnxruntime
+outputs: []
+normalized_outputs: false
+serving:
+  gpus: [0]
+  queue_delay_us: 0
+  max_queue: 64
+  queue_timeout_s: 30.0
+  decoder_idle_s: 30.0
+networks:
+  backbone:
+    inputs:
+      pixels: [3, 64, 64]
+    outputs:
+      rows: [39, 64]
+      prototypes: [32, 16, 16]
+    batches: true
+
+# The build's record of where each value came from. A rebuild keeps what was given, and infers the
+# rest again. A value that you change above becomes your setting; there is no need to edit this.
+record:
+  given: {name: '7e0989', source: '0ab8c5', limits.max_batch: '2bf175', device: 'c4fc78'}
+  inferred: {family: '11c0e4', input.height: 'bbfe62', input.width: 'bbfe62',
+    input.resize: 'a6baed', input.min_size: '7aab2b', input.max_size: '6fc977',
+    input.channels: 'a73d73', input.mean: '717ef0', input.std: '31a19f', input.fill: 'd27dd1',
+    head.box_format: 'f383bb', head.normalized: '076de6', labels: 'a10134', mask_size: 'bbfe62',
+    defaults.iou_threshold: 'b350ba', defaults.class_agnostic: '076de6',
+    defaults.multi_label: '076de6', limits.max_detections: 'b9a9f1',
+    limits.max_candidates: '268f2c', limits.max_pixels: '490cf7', limits.max_bytes: 'fde226',
+    precision: '18d953', sample: '4f53cd', topology: 'fb782e', backend: 'fc98c0', outputs: '4f53cd',
+    normalized_outputs: '076de6', serving.gpus: 'a37bbb', serving.queue_delay_us: '98089e',
+    serving.max_queue: 'bbfe62', serving.queue_timeout_s: 'f20e45',
+    serving.decoder_idle_s: 'f20e45'}

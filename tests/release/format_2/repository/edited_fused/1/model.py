@@ -1,0 +1,1 @@
+from boxcar_server.model import TritonPythonModel  # noqa: F401
