@@ -17,6 +17,8 @@ T = TypeVar("T")
 
 BUILT_IN = ("astronaut.png", "motorcycle_left.png", "coffee.png", "chelsea.png", "camera.png", "rocket.jpg")
 """Those with the most objects come first."""
+TRIAL_PHOTOS = 32
+"""The most that the pre-processing is tried on."""
 
 
 class Sample(NamedTuple):

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Annotated, Any, cast
 
 import typer
@@ -43,13 +42,14 @@ def connect(
     with contextlib.ExitStack() as stack:
         if model is not None:
             from boxcar_build import serve  # A plain install is the client alone.
+            from boxcar_build.importers.hub import is_repository
             from boxcar_build.repository.request import sample_for
             from boxcar_build.serving.choosing import choose_detector
 
-            is_repository = Path(model).expanduser().is_dir()
-            photos = () if is_repository else sample_for(model, sample)
+            is_built = is_repository(model)
+            photos = () if is_built else sample_for(model, sample)
             server = stack.enter_context(serve(model, sample=photos) if photos else serve(model))
-            spec = choose_detector(server.detectors, name, model) if is_repository else server.detectors[0]
+            spec = choose_detector(server.detectors, name, model) if is_built else server.detectors[0]
             url, name = server.grpc_url, spec.name
         yield stack.enter_context(Client(cast(str, url), name=name, **client_options))
 

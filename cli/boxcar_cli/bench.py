@@ -83,7 +83,7 @@ def command(
     elif precisions:
         runs = bench.precisions(model, precisions, calibrate)
     else:
-        runs = iter([bench.folder(Path(model), name) if Path(model).is_dir() else bench.model(model)])
+        runs = iter([bench.folder(Path(model), name) if _is_built(model) else bench.model(model)])
     _report(bench, runs, outputs, json_file, plot)
 
 
@@ -117,7 +117,7 @@ def _check_target(
     check_one_target(model, url)
     if metrics is not None and url is None:
         raise InvalidInputError("--metrics goes with --url; with --model they are read anyway")
-    if any(value is not None for value in building) and (model is None or Path(model).is_dir()):
+    if any(value is not None for value in building) and (model is None or _is_built(model)):
         raise InvalidInputError(
             "--precision, --calibrate, --topology and --max-batch need a model to build: "
             "give --model with its file or its boxcar.yaml"
@@ -153,3 +153,9 @@ def _precisions(text: str | None, calibrate: str | None) -> list[str]:
 
 def _words(text: str | None) -> list[str]:
     return list(dict.fromkeys((text or "").lower().replace(",", " ").split()))
+
+
+def _is_built(model: str) -> bool:
+    from boxcar_build.importers.hub import is_repository  # A plain install is the client alone.
+
+    return is_repository(model)

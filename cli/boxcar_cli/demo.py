@@ -27,7 +27,7 @@ def command(
     overwrite: OverwriteOption = False,
 ) -> None:
     """Serve DETR on Triton, find objects, and draw them into out/demo."""
-    from boxcar_build.importers.detr import DEFAULT_MODEL  # a plain install is the client alone
+    from boxcar_build.importers.hub import DEFAULT_MODEL  # a plain install is the client alone
     from boxcar_build.samples import stock_photo
 
     with tempfile.TemporaryDirectory() as scratch:

@@ -5,15 +5,17 @@ The importers are loaded only when they must run: loading them takes longer than
 
 import importlib.metadata
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import boxcar_server
 from boxcar_build import cache
+from boxcar_build.importers.hub import CONFIG, DEFAULT_MODEL, PROCESSOR, Checkpoint, is_model_folder
 from boxcar_build.progress import working
 from boxcar_server.spec import Spec
 
 _LIBRARIES = ("onnx", "onnxruntime", "torchvision")
+_PHOTOS = {"sample", "calibrate"}
 
 
 @dataclass(frozen=True)
@@ -28,20 +30,36 @@ def import_graphs(asked: Spec, module: object = None, earlier: Spec | None = Non
     """Import the spec's source, or a torchvision module. `earlier` is what the last build made of it."""
     asked = Spec.model_validate(asked.model_dump(exclude_unset=True, exclude={"networks", "rcnn"}))
     if module is not None:
-        return _import(asked, module)
+        return _import(asked, module, None)[0]
     key = _key(asked)
     with cache.locked(key):
-        return _load(key) or _store(key, _import(asked, None))
+        graphs = _load(key) or _load(_key_with_evidence(key, asked, earlier))
+        if graphs is None:
+            graphs, is_from_file = _import(asked, None, earlier)
+            if is_from_file:
+                _store([key], graphs)
+            else:  # The second key is the one that a rebuild will have.
+                _store([_key_with_evidence(key, asked, last) for last in (earlier, graphs.spec)], graphs)
+    return replace(graphs, spec=graphs.spec.model_copy(update={key: getattr(asked, key) for key in _PHOTOS}))
 
 
-def _import(asked: Spec, module: object) -> Graphs:
+def _import(asked: Spec, module: object, earlier: Spec | None) -> tuple[Graphs, bool]:
     with working(f"importing {asked.source or type(module).__name__}"):
         from boxcar_build.importers.models import import_model
         from boxcar_build.importers.torchvision import import_module
 
-        imported = import_model(asked) if module is None else import_module(module, asked)
+        imported = import_model(asked, earlier) if module is None else import_module(module, asked)
     serialized = {name: graph.SerializeToString() for name, graph in imported.graphs.items()}
-    return Graphs(imported.spec, serialized, [(note.kind, note.text) for note in imported.notes])
+    notes: list[tuple[str, str]] = [(note.kind, note.text) for note in imported.notes]
+    return Graphs(imported.spec, serialized, notes), imported.is_from_file
+
+
+def _key_with_evidence(key: str, asked: Spec, earlier: Spec | None) -> str:
+    if earlier:
+        return cache.key_of(key, "after", earlier.input.model_dump(mode="json"))
+    from boxcar_build.samples import TRIAL_PHOTOS, photos_key
+
+    return cache.key_of(key, "with", photos_key(asked, most=TRIAL_PHOTOS))
 
 
 def _load(key: str) -> Graphs | None:
@@ -53,12 +71,12 @@ def _load(key: str) -> Graphs | None:
     return Graphs(Spec.model_validate(spec), found, notes) if len(found) == len(digests) else None
 
 
-def _store(key: str, graphs: Graphs) -> Graphs:
+def _store(keys: list[str], graphs: Graphs) -> None:
     digests = {name: cache.digest(graph) for name, graph in graphs.serialized.items()}
     for name, graph in graphs.serialized.items():
         cache.store(digests[name], graph)
-    cache.store(key, json.dumps([graphs.spec.model_dump(mode="json"), digests, graphs.notes]).encode())
-    return graphs
+    for key in keys:
+        cache.store(key, json.dumps([graphs.spec.model_dump(mode="json"), digests, graphs.notes]).encode())
 
 
 def _key(asked: Spec) -> str:
@@ -66,7 +84,7 @@ def _key(asked: Spec) -> str:
     installed = (found for name in _LIBRARIES for found in importlib.metadata.distributions(name=name))
     return cache.key_of(
         "import",
-        asked.model_dump(mode="json", exclude_unset=True),
+        asked.model_dump(mode="json", exclude_unset=True, exclude=_PHOTOS),
         _model_digests(asked),
         cache.code_digest(file for package in packages for file in package.rglob("*.py")),
         [library.version for library in installed],
@@ -75,21 +93,26 @@ def _key(asked: Spec) -> str:
 
 def local_files(spec: Spec) -> list[Path]:
     paths = (Path(name).expanduser() for name in (spec.source, spec.weights) if name)
-    return [path for path in paths if path.is_file()]
+    return [path for path in paths if path.is_file() or is_model_folder(path)]
 
 
 def _model_digests(asked: Spec) -> list[str]:
+    if checkpoint := Checkpoint.named(asked.source):
+        is_default = (
+            asked.source == DEFAULT_MODEL and not checkpoint.is_local
+        )  # It needs no network once made.
+        return [] if is_default else [cache.file_digest(file) for file in checkpoint.files()]
     if asked.source.startswith("hf://"):
         from boxcar_build.importers.onnx.sources import locate
 
         return _onnx_digests(locate(asked.source))
     if asked.weights:
-        return [cache.file_digest(file) for file in local_files(asked)]
+        return [cache.file_digest(file) for file in local_files(asked) if file.is_file()]
     return [digest for file in local_files(asked) for digest in _onnx_digests(file)]
 
 
 def _onnx_digests(path: Path) -> list[str]:
-    """Of the file and of its external weights, whose names are cached too."""
+    """Of the file, of its external weights, whose names are cached too, and of settings beside it."""
     digest = cache.file_digest(path)
     key = cache.key_of("external files", digest)
     names = cache.load(key)
@@ -98,5 +121,5 @@ def _onnx_digests(path: Path) -> list[str]:
 
         names = json.dumps(sorted(map(str, external_files(path)))).encode()
         cache.store(key, names)
-    files = [path.parent / name for name in json.loads(names)]
+    files = [path.parent / name for name in (*json.loads(names), CONFIG, PROCESSOR)]
     return [digest, *(cache.file_digest(file) for file in files if file.is_file())]

@@ -11,7 +11,7 @@ from boxcar_server.spec import Spec
 class Note(NamedTuple):
     """One line of the account that a build prints."""
 
-    kind: Literal["read", "assumed", "changed", "warning"]
+    kind: Literal["read", "chose", "changed", "warning"]
     text: str
 
 
@@ -22,3 +22,5 @@ class Imported:
     graphs: dict[str, onnx.ModelProto]
     """For each of `spec.networks`: FP32 in and out, no NMS, and no varying axis but the batch."""
     notes: tuple[Note, ...] = ()
+    is_from_file: bool = True
+    """False if a sample or an earlier build had a say in it, or would have had."""

@@ -37,7 +37,8 @@ def match(sample: Sample) -> Match | None:
     roles, logits = found
     columns = logits.shape[1]
     head = {**QUERIES, "activation": "softmax", "background": columns - 1}
-    return Match(roles, columns, likely=has_no_object_column(logits), head=head)
+    likely = has_no_object_column(logits)
+    return Match(roles, columns, likely, head, conventional=likely)
 
 
 FAMILY = Family("detr", "DETR and YOLOS", match, decoded.read, IMAGENET)

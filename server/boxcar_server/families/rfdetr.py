@@ -14,7 +14,7 @@ def match(sample: Sample) -> Match | None:
     if sample.classes == columns - 1:  # fine-tuning leaves a spare column at the end
         head["background"] = columns - 1
     named_by_its_exporter = roles == {"boxes": "dets", "scores": "labels"}
-    return Match(roles, columns, named_by_its_exporter, head)
+    return Match(roles, columns, named_by_its_exporter, head, conventional=named_by_its_exporter)
 
 
 FAMILY = Family(

@@ -24,6 +24,7 @@ def match(sample: Sample) -> Match | None:
         rows.values.shape[1] - 5,
         likely,
         box_layout(boxes, sample) | activation_for(rows.values[:, 5:]),
+        conventional=likely,
     )
 
 

@@ -109,7 +109,8 @@ def _resolve(value: str, folder: Path) -> str:
     """Leaves alone what is no path: `hf://...`, `torchvision:NAME`, the name of a model or of weights."""
     path = folder / Path(value).expanduser()
     is_file = value and path.suffix and not value.startswith(("hf://", "torchvision:"))
-    return str(path) if is_file or value.startswith("./") else value
+    is_folder = value and (path / "config.json").is_file()
+    return str(path) if is_file or is_folder or value.startswith("./") else value
 
 
 def _explain(fault: ErrorDetails) -> str:

@@ -1,5 +1,6 @@
 """An ONNX graph, written layer by layer from named weights. Tensors are passed by name."""
 
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,11 +14,19 @@ Weights = Mapping[str, NDArray[Any]]
 _NORM_EPSILON = 1e-5
 
 
+class UnsupportedError(Exception):
+    """Names a part of a checkpoint that these layers do not cover."""
+
+
 class Graph:
     def __init__(self, weights: Weights) -> None:
         self.weights = weights
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[onnx.TensorProto] = []
+
+    def count(self, pattern: str) -> int:
+        """How many weights have this name, with 0, 1, 2 and so on in its braces."""
+        return next(n for n in itertools.count() if pattern.format(n) not in self.weights)
 
     def op(self, kind: str, *inputs: str, output: str = "", **attributes: Any) -> str:
         output = output or f"{kind.lower()}_{len(self.nodes)}"
@@ -43,7 +52,7 @@ class Graph:
         parameters = map(self.floats, self._parameters(layer))
         return self.op("LayerNormalization", tensor, *parameters, epsilon=_NORM_EPSILON)
 
-    def conv_norm(self, tensor: str, conv: str, norm: str, *, stride: int = 1) -> str:
+    def conv_norm(self, tensor: str, conv: str, norm: str, *, stride: int = 1, dilation: int = 1) -> str:
         """A convolution, with the batch norm that follows it folded in."""
         weight, bias = self._parameters(norm)
         scale = weight / np.sqrt(self.weights[f"{norm}.running_var"] + _NORM_EPSILON)
@@ -53,8 +62,10 @@ class Graph:
         geometry: dict[str, Any] = {
             "kernel_shape": [side] * 2,
             "strides": [stride] * 2,
-            "pads": [side // 2] * 4,
+            "pads": [side // 2 * dilation] * 4,
         }
+        if dilation > 1 and side > 1:
+            geometry["dilations"] = [dilation] * 2
         return self.op("Conv", tensor, self.floats(kernel), self.floats(shift), **geometry)
 
     def _parameters(self, layer: str) -> tuple[NDArray[Any], NDArray[Any]]:

@@ -1,4 +1,4 @@
-"""DETR's layers: ResNet-50, a transformer whose norms follow its residuals, and two heads."""
+"""DETR's layers: a ResNet, a transformer whose norms follow its residuals, and two heads."""
 
 import math
 from collections.abc import Mapping
@@ -10,49 +10,38 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper
 
-from boxcar_build.importers.detr._graph import Graph, Weights
-
-_RESNET = "model.backbone.conv_encoder.model"
-_BLOCKS_PER_STAGE = (3, 4, 6, 3)
-_STRIDE = 32
+from boxcar.contract.errors import InvalidInputError
+from boxcar_build.importers.detr._graph import Graph, UnsupportedError, Weights
+from boxcar_build.importers.detr._resnet import output_stride, resnet
 
 
 def detr_model(weights: Weights, config: Mapping[str, Any], height: int, width: int) -> onnx.ModelProto:
-    graph = Graph(weights)
-    _heads(graph, _transformer(graph, config, math.ceil(height / _STRIDE), math.ceil(width / _STRIDE)))
-    names = {int(class_id): label for class_id, label in config["id2label"].items()}
-    queries = config["num_queries"]
+    """The graph takes normalised `images`, (B, channels, height, width).
+
+    It gives `logits`, (B, queries, classes + 1), whose last column is no object, and `pred_boxes`,
+    (B, queries, 4): centre and size in 0..1.
+    """
+    if (activation := config.get("activation_function", "relu")) != "relu":
+        raise UnsupportedError(f"the activation {activation}")
+    graph, stride = Graph(weights), output_stride(config)
+    maps = resnet(graph, "images", stride)
+    _heads(graph, _transformer(graph, config, maps, math.ceil(height / stride), math.ceil(width / stride)))
+    queries = len(weights["model.query_position_embeddings.weight"])
     images, logits, boxes = (
         helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", *shape])
         for name, shape in [
-            ("images", (3, height, width)),
-            ("logits", (queries, len(names) + 1)),
+            ("images", (weights["resnet.conv1.weight"].shape[1], height, width)),
+            ("logits", (queries, len(weights["class_labels_classifier.bias"]))),
             ("pred_boxes", (queries, 4)),
         ]
     )
     body = helper.make_graph(graph.nodes, "detr", [images], [logits, boxes], graph.constants)
     model = helper.make_model(body, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
-    helper.set_model_props(model, {"names": str(dict(sorted(names.items())))})
+    if names := config.get("id2label"):
+        helper.set_model_props(
+            model, {"names": str({int(key): names[key] for key in sorted(names, key=int)})}
+        )
     return model
-
-
-def _resnet(graph: Graph) -> str:
-    maps = graph.op("Relu", graph.conv_norm("images", f"{_RESNET}.conv1", f"{_RESNET}.bn1", stride=2))
-    maps = graph.op("MaxPool", maps, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
-    for stage, blocks in enumerate(_BLOCKS_PER_STAGE, start=1):
-        for block in range(blocks):
-            stride = 2 if stage > 1 and block == 0 else 1
-            maps = _bottleneck(graph, maps, f"{_RESNET}.layer{stage}.{block}", stride)
-    return maps
-
-
-def _bottleneck(graph: Graph, maps: str, block: str, stride: int) -> str:
-    branch = graph.op("Relu", graph.conv_norm(maps, f"{block}.conv1", f"{block}.bn1"))
-    branch = graph.op("Relu", graph.conv_norm(branch, f"{block}.conv2", f"{block}.bn2", stride=stride))
-    branch = graph.conv_norm(branch, f"{block}.conv3", f"{block}.bn3")
-    if f"{block}.downsample.0.weight" in graph.weights:
-        maps = graph.conv_norm(maps, f"{block}.downsample.0", f"{block}.downsample.1", stride=stride)
-    return graph.op("Relu", graph.op("Add", branch, maps))
 
 
 @dataclass(frozen=True)
@@ -67,9 +56,12 @@ class _Tokens:
         return _Tokens(values, self.positions, self.count)
 
 
-def _transformer(graph: Graph, config: Mapping[str, Any], rows: int, columns: int) -> str:
-    cells = graph.reshape(graph.op("Transpose", _resnet(graph), perm=[0, 2, 3, 1]), rows * columns, -1)
-    positions = graph.floats(_sine_positions(rows, columns, config["d_model"]))
+def _transformer(graph: Graph, config: Mapping[str, Any], maps: str, rows: int, columns: int) -> str:
+    cells = graph.reshape(graph.op("Transpose", maps, perm=[0, 2, 3, 1]), rows * columns, -1)
+    if config.get("position_embedding_type", "sine") == "sine":
+        positions = graph.floats(_sine_positions(rows, columns, config["d_model"]))
+    else:
+        positions = graph.floats(_learnt_positions(graph.weights, rows, columns))
     memory = _Tokens(graph.linear(cells, "model.input_projection"), positions, rows * columns)
     for n in range(config["encoder_layers"]):
         layer, heads = f"model.encoder.layers.{n}", config["encoder_attention_heads"]
@@ -88,6 +80,18 @@ def _sine_positions(rows: int, columns: int, width: int) -> NDArray[Any]:
     angles = 2 * np.pi * turns_yx[..., None] / 10000 ** np.linspace(0, 1, width // 4, endpoint=False)
     waves: NDArray[Any] = np.stack([np.sin(angles), np.cos(angles)], axis=-1)
     return waves.reshape(1, -1, width)
+
+
+def _learnt_positions(weights: Weights, rows: int, columns: int) -> NDArray[Any]:
+    """(1, cells, width): the embedding of the cell's column, and then that of its row."""
+    across, down = (weights[f"positions.{axis}_embeddings.weight"] for axis in ("column", "row"))
+    if rows > len(down) or columns > len(across):
+        raise InvalidInputError(
+            f"It has learnt positions for {len(down)} rows and columns of cells, and this size needs "
+            f"{max(rows, columns)}. Give a smaller --size."
+        )
+    y, x = np.indices((rows, columns)).reshape(2, -1)
+    return np.concatenate([across[x], down[y]], axis=1)[None]
 
 
 def _blank_objects(graph: Graph) -> _Tokens:

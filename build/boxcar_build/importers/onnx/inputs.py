@@ -10,14 +10,23 @@ from onnx import TensorProto, helper, numpy_helper
 
 from boxcar.contract.errors import InvalidInputError
 from boxcar_build.importers.imported import Note
-from boxcar_build.importers.onnx.graph import add_node, rename
+from boxcar_build.importers.onnx.graph import add_node, attributes_of, rename
 from boxcar_build.importers.onnx.metadata import literal
 from boxcar_build.importers.onnx.tidying import sort_nodes
 from boxcar_server.spec.input import Input
 
 PIXELS = "pixels"
-# Ones make the first two give boxes in 0..1, and tell the third that no pixel is padding.
-FILLED_WITH_ONES = {"orig_target_sizes": (2,), "orig_sizes": (2,), "pixel_mask": (64, 64)}
+# Ones make the first two give boxes in 0..1, and say to the others that nothing is scaled or padded.
+FILLED_WITH_ONES = {
+    "orig_target_sizes": (2,),
+    "orig_sizes": (2,),
+    "scale_factor": (2,),
+    "pixel_mask": (64, 64),
+}
+CANVAS_SIZE = "im_shape"
+"""PaddleDetection's input for the height and width of the resized picture."""
+LUMA = (0.299, 0.587, 0.114)
+"""The shares of red, green and blue in grey, as OpenCV and Pillow weigh them."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +35,8 @@ class ImageInput:
     """What the file was exported for; None where it says that any will do."""
     keys: dict[str, Any]
     """Of the spec's `input`: the size, and whatever else the tensor shows."""
+    fixed: dict[str, int]
+    """The sides that the file does not leave open."""
 
 
 def fix_input(
@@ -35,20 +46,39 @@ def fix_input(
     image = _image_input(model)
     rename(model, {image.name: PIXELS})
     dims, is_bytes = _dims(image), image.type.tensor_type.elem_type == TensorProto.UINT8
-    if dims[1] != 3 and dims[3] == 3:
-        dims = [dims[0], 3, dims[1], dims[2]]
-        _transpose_input(model)
+    if dims[1] not in (1, 3) and dims[3] in (1, 3):
+        dims = [dims[0], dims[3], dims[1], dims[2]]
+        _put_before_input(model, "Transpose", perm=[0, 2, 3, 1])
         notes.append(Note("changed", "the input from channels last to channels first"))
-    keys: dict[str, Any] = _size(dims[2], dims[3], asked, metadata, notes)
-    if is_bytes:  # the graph casts and normalises for itself
+    if (dims[1] or _channels_of_first_layer(model)) == 1:
+        shares = np.array(LUMA[:: -1 if asked.channels == "bgr" else 1], np.float32)
+        _put_before_input(model, "Conv", shares.reshape(1, 3, 1, 1), kernel_shape=[1, 1])
+        notes.append(Note("changed", "the input from greyscale to colour, which the graph now turns grey"))
+    fixed = {key: value for key, value in (("height", dims[2]), ("width", dims[3])) if value}
+    keys: dict[str, Any] = _size(asked, metadata) | fixed
+    if is_bytes:  # The graph casts and normalises for itself.
         keys |= {"mean": (0, 0, 0), "std": (1, 1, 1)}
-    shape: list[str | int] = ["batch", 3, keys["height"], keys["width"]]
-    image.CopyFrom(helper.make_tensor_value_info(PIXELS, TensorProto.FLOAT, shape))
-    for value in [value for value in model.graph.input if value.name in FILLED_WITH_ONES]:
+    declare_input(model, keys["height"], keys["width"])
+    for value in [value for value in model.graph.input if value.name in (*FILLED_WITH_ONES, CANVAS_SIZE)]:
         notes.append(Note("changed", f"the input {value.name} to a constant"))
-        _fill_with_ones(model, value)
+        _fill(model, value, (keys["height"], keys["width"]))
     sort_nodes(model)
-    return ImageInput(dims[0] or _unrolled_batch(model, metadata), keys)
+    return ImageInput(dims[0] or _unrolled_batch(model, metadata), keys, fixed)
+
+
+def declare_input(model: onnx.ModelProto, height: int, width: int) -> None:
+    (image,) = (value for value in model.graph.input if value.name == PIXELS)
+    image.CopyFrom(helper.make_tensor_value_info(PIXELS, TensorProto.FLOAT, ["batch", 3, height, width]))
+
+
+def check_size(asked: Input, fixed: Mapping[str, int], inner: Mapping[str, Any]) -> None:
+    """A graph that resizes the picture itself may be named by either of its sizes."""
+    for key, value in fixed.items():
+        if key in asked.model_fields_set and getattr(asked, key) not in (value, inner.get(key)):
+            raise InvalidInputError(
+                f"It was exported with a fixed {key} of {value}, not {getattr(asked, key)}. Leave out the "
+                "size, or export it again at that size or with dynamic axes."
+            )
 
 
 def check_single_input(model: onnx.ModelProto) -> None:
@@ -70,51 +100,48 @@ def _dims(value: onnx.ValueInfoProto) -> list[int | None]:
 
 def _image_input(model: onnx.ModelProto) -> onnx.ValueInfoProto:
     inputs: list[onnx.ValueInfoProto] = list(model.graph.input)
-    images = [
-        value for value in inputs if len(dims := _dims(value)) == 4 and (dims[1] in (3, None) or dims[3] == 3)
-    ]
+    pictures = [value for value in inputs if len(_dims(value)) == 4]
+    colour = [value for value in pictures if _dims(value)[1] in (3, None) or _dims(value)[3] == 3]
+    images = colour or [value for value in pictures if 1 in _dims(value)[1::2]]
     if len(images) != 1:
         seen = ", ".join(f"{value.name} {[dim or '?' for dim in _dims(value)]}" for value in inputs)
         raise InvalidInputError(
-            f"A detector takes one colour picture, [B,3,H,W]. This takes {seen or 'nothing'}."
+            f"It takes {seen or 'nothing'}. Export it with one picture as its input, in colour as [B,3,H,W] "
+            "or grey as [B,1,H,W]."
         )
     return images[0]
 
 
-def _size(
-    height: int | None, width: int | None, asked: Input, metadata: Mapping[str, str], notes: list[Note]
-) -> dict[str, int]:
+def _channels_of_first_layer(model: onnx.ModelProto) -> int | None:
+    shapes = {tensor.name: tensor.dims for tensor in model.graph.initializer}
+    layers = (node for node in model.graph.node if node.op_type == "Conv" and node.input[0] == PIXELS)
+    plain = (node.input[1] for node in layers if attributes_of(node).get("group", 1) == 1)
+    return next((int(shapes[name][1]) for name in plain if name in shapes), None)
+
+
+def _size(asked: Input, metadata: Mapping[str, str]) -> dict[str, int]:
     given = asked.model_dump(include={"height", "width"}, exclude_unset=True)
-    fixed = {key: value for key, value in (("height", height), ("width", width)) if value}
-    for key, value in fixed.items():
-        if given.get(key, value) != value:
-            raise InvalidInputError(
-                f"It was exported with a fixed {key} of {value}, not {given[key]}. Leave out the size, or "
-                "export it again at that size or with dynamic axes."
-            )
     match literal(metadata, "imgsz"):
-        case [int(trained_height), int(trained_width)]:
-            size = {"height": trained_height, "width": trained_width} | given | fixed
+        case [int(height), int(width)]:
+            return {"height": height, "width": width} | given
         case _:
-            size = {"height": asked.height, "width": asked.width} | fixed
-            if len(given | fixed) < 2:
-                shown = f"{size['height']}x{size['width']}"
-                notes.append(Note("assumed", f"a size of {shown}, which the file leaves open (--size)"))
-    return size
+            return {"height": asked.height, "width": asked.width}
 
 
-def _transpose_input(model: onnx.ModelProto) -> None:
-    channels_last = add_node(model, "Transpose", PIXELS, perm=[0, 2, 3, 1])
+def _put_before_input(model: onnx.ModelProto, op_type: str, *constants: Any, **attributes: Any) -> None:
+    result = add_node(model, op_type, PIXELS, *constants, **attributes)
     for node in model.graph.node[:-1]:
-        node.input[:] = [channels_last if name == PIXELS else name for name in node.input]
+        node.input[:] = [result if name == PIXELS else name for name in node.input]
 
 
-def _fill_with_ones(model: onnx.ModelProto, value: onnx.ValueInfoProto) -> None:
-    one = np.ones(1, helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type))
-    declared, usual = _dims(value)[1:], FILLED_WITH_ONES[value.name]
+def _fill(model: onnx.ModelProto, value: onnx.ValueInfoProto, canvas_hw: tuple[int, int]) -> None:
+    dtype = helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
+    declared, usual = _dims(value)[1:], FILLED_WITH_ONES.get(value.name, (2,))
     rest = np.array(declared if declared and all(declared) else usual, np.int64)
     batch = add_node(model, "Gather", add_node(model, "Shape", PIXELS), np.array([0], np.int64))
     shape = add_node(model, "Concat", batch, rest, axis=0)
-    fill = helper.make_node("ConstantOfShape", [shape], [value.name], value=numpy_helper.from_array(one))
-    model.graph.node.append(fill)
+    filled = add_node(model, "ConstantOfShape", shape, value=numpy_helper.from_array(np.ones(1, dtype)))
+    if value.name == CANVAS_SIZE:
+        filled = add_node(model, "Mul", filled, np.array(canvas_hw, dtype))
+    model.graph.node.append(helper.make_node("Identity", [filled], [value.name]))
     model.graph.input.remove(value)

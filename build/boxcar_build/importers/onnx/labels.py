@@ -59,7 +59,7 @@ def label_columns(
     classes = columns - (background >= 0)
     if not classes:
         raise InvalidInputError("Its only score would be the background. Set `head.background` to -1.")
-    labels = labels or _assumed_labels(columns, classes, notes)
+    labels = labels or _default_labels(columns, classes, notes)
     if len(labels) == columns:
         return labels
     if len(labels) == classes:
@@ -70,12 +70,12 @@ def label_columns(
     )
 
 
-def _assumed_labels(columns: int, classes: int, notes: list[Note]) -> tuple[str, ...]:
+def _default_labels(columns: int, classes: int, notes: list[Note]) -> tuple[str, ...]:
     if classes == len(COCO) or len(COCO_BY_ID) in (classes, columns):
         labels = COCO if classes == len(COCO) else COCO_BY_ID
-        notes.append(Note("assumed", f"COCO's labels, from their number: {_preview(labels)} (--labels)"))
+        notes.append(Note("chose", f"COCO's labels, from their number: {_preview(labels)} (--labels)"))
         return labels
-    notes.append(Note("assumed", "numbers for labels, since the file has none (--labels)"))
+    notes.append(Note("chose", "numbers for labels, since the file has none (--labels)"))
     return tuple(f"class {column}" for column in range(columns))
 
 

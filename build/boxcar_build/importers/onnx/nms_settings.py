@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from boxcar_build.importers.onnx.dataflow import Dataflow
+from boxcar_build.importers.onnx.dataflow import REARRANGERS, Dataflow
 from boxcar_build.importers.onnx.graph import attributes_of, downstream, upstream
 from boxcar_server.spec.serving import MOST_DETECTIONS
 
@@ -70,7 +70,23 @@ def _operator_settings(flow: Dataflow, nms: onnx.NodeProto, scores: str) -> dict
         keys["defaults"]["score_threshold"] = max(floors)
     if attributes_of(nms).get("center_point_box"):
         keys["head"]["box_format"] = "cxcywh"
+    if caps := _caps(flow, nms):
+        keys["limits"]["max_detections"] = min(caps)
     return keys
+
+
+def _caps(flow: Dataflow, nms: onnx.NodeProto) -> list[int]:
+    """Paddle keeps the best of what the operator leaves: a top-k of their number, or of a cap if less."""
+    after, caps = downstream(flow.model, nms.output), []
+    for top_k in flow.model.graph.node:
+        if top_k.op_type == "TopK" and after.intersection(top_k.input[1:]):
+            node = flow.producers[top_k.input[1]]
+            while node.op_type in (*REARRANGERS, "ReduceMin"):
+                node = flow.producers[node.input[0]]
+            if node.op_type in ("Concat", "Min"):
+                values = (flow.constant(name) for name in node.input)
+                caps += [int(value.item()) for value in values if value is not None and value.size == 1]
+    return caps
 
 
 def _prefilters(flow: Dataflow, nms: onnx.NodeProto, scores: str) -> list[Any]:

@@ -7,7 +7,10 @@ from boxcar.contract.errors import BoxcarError, InvalidInputError
 from boxcar_build.cache import cache_dir
 from boxcar_build.importers.onnx.loading import external_files
 
-FORMS = "an ONNX file, a boxcar.yaml, hf://owner/repo/file.onnx or torchvision:NAME"
+FORMS = (
+    "an ONNX file, a boxcar.yaml, hf://owner/repo/file.onnx, the folder or name of a Hugging Face DETR, or "
+    "torchvision:NAME"
+)
 HUB_ADDRESS = re.compile(r"hf://(?P<repo>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>\w[\w.-]*))?/(?P<file>.+)")
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import onnx
 
-from boxcar_build.importers.detr import DEFAULT_MODEL
+from boxcar_build.importers.hub import Checkpoint
 from boxcar_build.importers.onnx.loading import load_model
 from boxcar_build.importers.onnx.onnx_import import import_onnx
 from boxcar_build.importers.onnx.sources import locate
@@ -28,7 +28,7 @@ def original_of(request: Request) -> Original:
     The spec's caps are Boxcar's doing, so they give way to the file's own, or to the usual ones.
     """
     asked = request.asked
-    made_here = asked.source == DEFAULT_MODEL or asked.source.startswith("torchvision:")
+    made_here = Checkpoint.named(asked.source) is not None or asked.source.startswith("torchvision:")
     if asked.is_calibrated and (made_here or asked.source.startswith("hf://")):
         request = dataclasses.replace(request, stored=None)  # those are quantised already
     if made_here or (request.stored and not Path(asked.source).is_file()):

@@ -10,10 +10,11 @@ from boxcar import Client, InvalidInputError
 from boxcar.contract.wire import DEFAULT_NAME
 from boxcar.transport.address import parse_urls
 from boxcar_build import build, serve
+from boxcar_build.importers.hub import is_repository
 from boxcar_build.progress import working
 from boxcar_build.repository.deriving import derive
 from boxcar_build.repository.folders import detectors_in, network_folder
-from boxcar_build.repository.request import read_request
+from boxcar_build.repository.request import read_request, sample_for
 from boxcar_build.samples import choose_files, read_samples, stock_photos
 from boxcar_build.serving.choosing import choose_detector
 from boxcar_cli.tools.verify.comparing import Served, compare
@@ -40,17 +41,18 @@ def verify(
     """
     files = choose_files(sources or stock_photos(), most=MOST_FRAMES)
     repository = Path(model).expanduser()
-    is_built = repository.is_dir()
+    is_built = is_repository(repository)
     if is_built:
         name = choose_detector(detectors_in(repository), name or DEFAULT_NAME, model).name
         model = repository / name / SPEC_FILE
-    request = read_request(model, {})
+    sample = () if is_built else sample_for(os.fspath(model), sources)
+    request = read_request(model, {"sample": sample})
     name = name or request.asked.name
     with contextlib.ExitStack() as stack:
         scratch, built = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="boxcar-"))), None
         if url is None:
             if not is_built:
-                build(model, repository := scratch / "built", name=name)
+                build(model, repository := scratch / "built", name=name, sample=sample)
             repository = derive(repository, scratch)
             built = next(spec for spec in detectors_in(repository) if spec.name == name)
             url = stack.enter_context(serve(repository)).grpc_url

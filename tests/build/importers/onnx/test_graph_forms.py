@@ -108,14 +108,15 @@ def pooled_head(draft, pixels):
 )
 def test_a_dynamic_size_is_fixed(keys, metadata, size, tmp_path):
     draft = Draft.blank(["batch", 3, "height", "width"])
-    model = imported(draft.save(tmp_path / "any.onnx", pooled_head(draft, "x"), **metadata), input=keys)
+    model = imported(
+        draft.save(tmp_path / "any.onnx", pooled_head(draft, "x"), **metadata), input=keys, family="yolov8"
+    )
     network = model.spec.networks["backbone"]
     assert (network.inputs, network.outputs) == (
         {"pixels": (3, *size)},
         {"rows": (7, size[0] * size[1] // 64)},
     )
     assert "Shape" not in [node.op_type for node in model.graphs["backbone"].graph.node]
-    assert ("--size" in said(model, "assumed")) == (not keys and not metadata)
 
 
 def test_a_fixed_size_cannot_be_changed(toy_model):
@@ -157,7 +158,7 @@ def test_a_graph_that_boxcar_stored_imports_again(toy_model, tmp_path, expected)
     onnx.save(
         imported(toy_then(fixed_reshape, toy_model, tmp_path, 1)).graphs["backbone"], tmp_path / "again.onnx"
     )
-    assert_same_detections(detect(imported(tmp_path / "again.onnx"), FRAMES), expected)
+    assert_same_detections(detect(imported(tmp_path / "again.onnx", family="yolov8"), FRAMES), expected)
 
 
 def test_external_data(toy_model, tmp_path, expected):

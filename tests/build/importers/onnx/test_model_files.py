@@ -72,7 +72,7 @@ def test_a_damaged_file_imports_or_is_refused_in_words(toy_model, tmp_path):
         ("", "names no model"),
         ("missing.onnx", "does not exist"),
         (".", "is a folder"),
-        ("hf://owner/repo", "should name an ONNX file"),
+        ("hf://owner/repo/model.pt", "should name an ONNX file"),
         ("hf://owner/repo/../../other.onnx", "outside the repository"),
     ],
 )
@@ -95,9 +95,9 @@ def test_external_data_is_downloaded_with_its_model(toy_model, tmp_path, monkeyp
         imported("hf://owner/repo@v2/other.onnx")
 
 
-def test_an_input_that_is_no_colour_picture(tmp_path):
-    draft = Draft.blank([1, 1, 64, 64])
-    with pytest.raises(InvalidInputError, match=r"takes x \[1, 1, 64, 64\]"):
+def test_an_input_that_is_no_picture(tmp_path):
+    draft = Draft.blank([1, 4, 64, 64])
+    with pytest.raises(InvalidInputError, match=r"takes x \[1, 4, 64, 64\]. Export it"):
         imported(draft.save(tmp_path / "grey.onnx", {"out": draft.Relu("x")}))
 
 
