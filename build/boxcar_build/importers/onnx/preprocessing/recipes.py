@@ -39,14 +39,7 @@ UNIT = Normalisation((0, 0, 0), (255, 255, 255))
 RAW = Normalisation((0, 0, 0), (1, 1, 1))
 IMAGENET = Normalisation((123.675, 116.28, 103.53), (58.395, 57.12, 57.375))
 SIGNED = Normalisation((127.5, 127.5, 127.5), (127.5, 127.5, 127.5))
-USUAL = (
-    UNIT,
-    RAW,
-    IMAGENET,
-    SIGNED,
-    Normalisation(IMAGENET.mean, RAW.std),
-    Normalisation(SIGNED.mean, RAW.std),
-)
+USUAL = (UNIT, RAW, IMAGENET, SIGNED, Normalisation(IMAGENET.mean, RAW.std))
 
 
 def other_order(channels: str) -> str:

@@ -15,6 +15,7 @@ from boxcar_build.importers.onnx.preprocessing.first_layer import FirstLayer
 from boxcar_build.importers.onnx.preprocessing.photos import Photo
 from boxcar_build.importers.onnx.preprocessing.preamble import Preamble
 from boxcar_build.importers.onnx.preprocessing.recipes import (
+    RAW,
     USUAL,
     Normalisation,
     as_flags,
@@ -95,7 +96,13 @@ class _Inquiry:
         if not clues.named_family:
             claims = {recipe: origin for recipe, origin in claims.items() if self._suits(recipe)}
         habit = Normalisation.of(self._habit)
-        normalisations = (habit, *USUAL, habit.scaled(255), habit.scaled(1 / 255))
+        normalisations = (
+            habit,
+            *USUAL,
+            habit._replace(std=RAW.std),
+            habit.scaled(255),
+            habit.scaled(1 / 255),
+        )
         rivals = (self._fed(each, usual.channels) for each in normalisations)
         if len(claims) != 1:
             if self._kept:
