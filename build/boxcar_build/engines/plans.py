@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -100,13 +101,16 @@ def _in_first_precision_that_works(spec: Spec, graphs: Mapping[str, bytes], name
 
 
 def _wider(precision: Precision, error: EngineError) -> Precision | None:
-    if precision in EIGHT_BIT:
-        return "fp16"
-    return "fp32" if precision == "fp16" and error.disproved else None
+    """A GPU that is full for now says nothing of a precision, and the choice would be cached."""
+    if precision == "fp32" or re.search("out ?of ?memory", error.log, re.IGNORECASE):
+        return None
+    return "fp16" if precision in EIGHT_BIT else "fp32"
 
 
 def _refusal(spec: Spec, error: EngineError, wider: Precision | None) -> str:
-    cure = f"Give --precision {wider}" if wider else "Try another version of TensorRT, or give --device cpu"
+    cure = (
+        f"Give --precision {wider}" if wider else "Try a free GPU or another TensorRT, or give --device cpu"
+    )
     said = f"\nThe builder said:\n{error.log}" if error.log and not error.disproved else ""
     return f"{spec.name} cannot be served in {spec.precision} on this GPU: {error}. {cure}.{said}"
 

@@ -35,6 +35,8 @@ def _load_onnx(path: Path, network: Network) -> Callable[[Tensors], Tensors]:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # the other steps need the cores
+    # Q/DQ nodes run as written, since the INT8 kernels that would replace them saturate without VNNI.
+    options.add_session_config_entry("session.disable_quant_qdq", "1")
     # These two drop the activation before an FP8 QuantizeLinear, as if that clipped at zero.
     unsound = ["ReluQuantRewrite", "ClipQuantRewrite"]
     session = onnxruntime.InferenceSession(

@@ -4,7 +4,6 @@ import logging
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 from onnxruntime import quantization
 from onnxruntime.quantization import QuantFormat, QuantType
@@ -13,6 +12,8 @@ from boxcar import BoxcarError
 from boxcar_build import build
 from boxcar_build.engines import proved
 from boxcar_build.importers.onnx.dequantizing import in_float, is_quantised
+from boxcar_server.runtime.networks import load_network
+from boxcar_server.spec import Network, Spec
 from support.engines import quantised_elsewhere
 from support.graphs import Draft
 
@@ -20,8 +21,11 @@ LIMITS = {"max_batch": 2}
 PIXELS = np.random.default_rng(0).random((1, 3, 16, 16), np.float32)
 
 
-def outputs_of(model):
-    return onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": PIXELS})[0]
+def outputs_of(model, folder):
+    """As the CPU serves it."""
+    onnx.save(model, folder / "backbone.onnx")
+    spec = Spec(networks={"backbone": Network(inputs={"x": (3, 16, 16)}, outputs={"y": (8, 14, 5)})})
+    return load_network(spec, folder, "backbone")({"x": PIXELS})["y"]
 
 
 @pytest.mark.parametrize("per_channel", [False, True])
@@ -30,12 +34,14 @@ def outputs_of(model):
 def test_the_float_graph_computes_what_the_quantised_one_does(tmp_path, form, weight_type, per_channel):
     random, draft = np.random.default_rng(0), Draft.blank([1, 3, 16, 16])
     maps = draft.Relu(draft.Conv("x", random.normal(size=(8, 3, 3, 3)), random.normal(size=8)))
+    shared = draft.tensor(random.normal(size=(8, 8, 1, 1)))
+    maps = draft.Conv(draft.Relu(draft.Conv(maps, shared)), shared)
     path = draft.save(tmp_path / "model.onnx", {"y": draft.MatMul(maps, random.normal(size=(14, 5)))})
     model = onnx.load(path)
     model.graph.output[0].CopyFrom(onnx.helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, None))
     onnx.save(model, path)
-    # Without VNNI, onnxruntime's sums of full-range weights saturate.
-    options = {"weight_type": weight_type, "per_channel": per_channel, "reduce_range": True}
+    options = {"weight_type": weight_type, "per_channel": per_channel}
+    options["reduce_range"] = form != QuantFormat.QDQ  # Without VNNI, integer kernels would saturate.
     if form == "dynamic":
         quantization.quantize_dynamic(path, path, **options)
     else:
@@ -44,9 +50,9 @@ def test_the_float_graph_computes_what_the_quantised_one_does(tmp_path, form, we
         options |= {"quant_format": form, "activation_type": QuantType.QUInt8}
         quantization.quantize_static(path, path, reader, **options)
     quantised = onnx.load(path)
-    floats, expected = in_float(quantised), outputs_of(quantised)
+    floats, expected = in_float(quantised), outputs_of(quantised, tmp_path)
     assert is_quantised(quantised) and not is_quantised(floats)
-    np.testing.assert_allclose(outputs_of(floats), expected, atol=0.015 * np.abs(expected).max())
+    np.testing.assert_allclose(outputs_of(floats, tmp_path), expected, atol=0.03 * np.abs(expected).max())
 
 
 @pytest.fixture

@@ -95,7 +95,7 @@ def import_graph(
     family, match = head.family, head.match
     found = {**(cut.keys if cut else {}), "input": image.keys | inner, "labels": labels}
     if precision := quantised_precision(model):
-        notes.append(Note("read", f"Q/DQ nodes, which fix the precision at {precision}"))
+        notes.append(Note("read", f"Q/DQ nodes for {precision}"))
         found["precision"] = precision
     spec = infer_spec(sized, found, family, match, notes)
 
