@@ -12,13 +12,13 @@ from boxcar_build.engines.backends import check_device, choose_backend
 from boxcar_build.engines.plans import with_plans
 from boxcar_build.engines.quantizing import quantized
 from boxcar_build.importers.cached import Graphs
-from boxcar_build.repository.commits import settled
 from boxcar_build.repository.deepstream import check_deepstream
-from boxcar_build.repository.folders import detector_files, network_folder, owner_of
+from boxcar_build.repository.folders import detector_files, network_folder
 from boxcar_build.repository.graphs import graphs_of
-from boxcar_build.repository.publishing import Destination, check_is_repository
-from boxcar_build.repository.request import Request, read_request, with_former_edits
+from boxcar_build.repository.publishing import Destination
+from boxcar_build.repository.request import Request
 from boxcar_build.repository.spec_text import text_for_user
+from boxcar_build.repository.starting import start_build
 from boxcar_build.repository.topology import with_topology
 from boxcar_build.repository.unsure import settle_unsure
 from boxcar_server.spec import SPEC_FILE, Spec
@@ -47,7 +47,7 @@ def build(
 
     `overwrite` and `prefer_ensemble` are the flags of `boxcar build` with those names.
     """
-    request, destination = _start(model, Path(out).expanduser(), spec_keys, overwrite)
+    request, destination = start_build(model, Path(out).expanduser(), spec_keys, overwrite)
     check_device(request.asked)
     _check_units(request.asked.input)
     destination.check()
@@ -64,23 +64,6 @@ def build(
     spec, plans = with_plans(graphs.spec, graphs.serialized, named=is_named)
     destination.publish(_files(spec, request, destination, _by_file(graphs) | plans))
     return spec
-
-
-def _start(
-    model: Any, repository: Path, keys: Mapping[str, Any], overwrite: bool
-) -> tuple[Request, Destination]:
-    """Read what is asked, and the edits to the spec that the build will replace."""
-    check_is_repository(repository)
-    with settled(repository):
-        request, former = read_request(model, keys), b""
-        file = repository / request.asked.name / SPEC_FILE
-        if file.is_file() and owner_of(file.parent) == request.asked.name:
-            others = tuple(each for each in request.files if each.resolve() != file.resolve())
-            if others != request.files:  # The build starts from this spec, and writes its settings back.
-                request, former = dataclasses.replace(request, files=others), file.read_bytes()
-            elif not overwrite:
-                request, former = with_former_edits(request, file), file.read_bytes()
-    return request, Destination(repository, request.asked.name, request.inputs(), former, overwrite)
 
 
 def _by_file(graphs: Graphs) -> dict[str, bytes]:

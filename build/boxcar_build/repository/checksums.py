@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from boxcar_build import cache
-from boxcar_build.repository.commits import CONFIG_FILE, digest_of, in_a_model, settled
-from boxcar_build.repository.folders import detector_folders
+from boxcar_build.repository.commits import CONFIG_FILE, digest_of, in_a_model
 from boxcar_build.repository.unlisted import recognised_files
 
 CHECKSUMS_FILE = "boxcar.sha256"
@@ -33,10 +32,3 @@ def changed_configs(repository: Path, name: str) -> list[Path]:
     written = written_files(repository, name).items()
     configs = ((repository / path, digest) for path, digest in written if path.endswith(f"/{CONFIG_FILE}"))
     return [file for file, digest in configs if digest_of(file) not in (digest, None)]
-
-
-def finished_builds(repository: Path) -> dict[str, str]:
-    """For each detector, a value that changes when a build changes its files. It is cheap to poll."""
-    with settled(repository):
-        folders = detector_folders(repository)
-        return {folder.name: digest_of(folder / CHECKSUMS_FILE) or "unlisted" for folder in folders}

@@ -1,5 +1,6 @@
 """Putting a detector into a repository. Only what its last build wrote, and nobody changed, gives way."""
 
+import functools
 import logging
 import os
 from collections.abc import Collection, Iterator, Mapping
@@ -92,20 +93,25 @@ class Destination:
     def _check_writable(self, file: Path) -> None:
         """Raises for the obstacles that --overwrite would not remove."""
         real = file.parent.resolve() / file.name
-        home = self.repository.resolve() / self.name
-        for each in self.inputs:
-            # A folder of samples that holds the whole detector is not read for the detector's files.
-            holds_it = real.is_relative_to(each.resolve()) and not home.is_relative_to(each.resolve())
-            if file.exists() and (holds_it or real == each.parent.resolve() / each.name):
-                raise InvalidInputError(
-                    f"{file} is an input of this build, which would replace or delete it: move it out first"
-                )
+        if file.exists() and not self._input_places.isdisjoint([real, *real.parents]):
+            raise InvalidInputError(
+                f"{file} is an input of this build, which would replace or delete it: move it out first"
+            )
         nearest = next(each for each in (file, *file.absolute().parents) if os.path.lexists(each))
         if nearest.is_dir() == (nearest == file) and not file.is_symlink():
             kind = "a folder" if nearest.is_dir() else "not a folder"
             raise InvalidInputError(f"{file} cannot be written: {nearest} is {kind}")
         if not os.access(folder := file.parent if nearest == file else nearest, os.W_OK):
             raise InvalidInputError(f"{file} cannot be written: {folder} is read-only")
+
+    @functools.cached_property
+    def _input_places(self) -> set[Path]:
+        """Of a link, both its ends. A folder that holds the whole detector is not read for its files."""
+        places = {
+            place for each in self.inputs for place in (each.resolve(), each.parent.resolve() / each.name)
+        }
+        home = self.repository.resolve() / self.name
+        return places - {home, *home.parents}
 
     def _files_in(self, name: str) -> Iterator[str]:
         for folder, folders, files in os.walk(self.repository / name):

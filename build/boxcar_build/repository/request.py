@@ -2,7 +2,6 @@
 
 import glob
 import itertools
-import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,13 +13,9 @@ from boxcar_build.repository.edits import read_edited, values_of
 from boxcar_build.repository.folders import built_spec, network_folder
 from boxcar_server.spec import STANDING, Spec
 from boxcar_server.spec.file import SpecFile, parse_spec
-from boxcar_server.spec.input import PREPROCESSING
+from boxcar_server.spec.input import PREPROCESSING_KEYS
 from boxcar_server.spec.record import SETTINGS, Origin, dotted, nested
 
-log = logging.getLogger(__name__)
-
-_PREPROCESSING = {f"input.{key}" for key in PREPROCESSING}
-_FOR_ONE_MODEL = ("family", "input", "head", "labels", "weights", "normalized_outputs")
 _GIVEN: Origin = "given"
 
 
@@ -72,35 +67,6 @@ def read_request(model: Any, spec_keys: Mapping[str, Any]) -> Request:
     return _request(values_of(parse_spec({**keys, "source": _anchored(os.fspath(model))})), {}, files=files)
 
 
-def with_former_edits(request: Request, path: Path) -> Request:
-    """The request over the hand edits in `path`, the spec of the detector that the build replaces."""
-    try:
-        former = read_edited(path)
-    except InvalidInputError as error:
-        raise InvalidInputError(f"{error} Correct it, or pass --overwrite to replace it.") from error
-    values, before = values_of(request.asked), values_of(former.spec)
-    named = {key for key, origin in request.origins.items() if origin in SETTINGS}
-    if named & {"device", "backend"}:
-        named |= {"device", "backend"}
-    edits = {key: before[key] for key in before if former.origins.get(key) == "edited" and key not in named}
-    is_same = request.module is None and former.spec.source == request.asked.source
-    if not is_same and (misfits := [key for key in edits if key.partition(".")[0] in _FOR_ONE_MODEL]):
-        raise InvalidInputError(
-            f"{path} has your {', '.join(misfits)} for another model. To keep that, change its `source` and "
-            "build from it; to drop it, pass --overwrite."
-        )
-    if edits:
-        log.info("kept: your edits to %s: %s", path, ", ".join(edits))
-    earlier = request.earlier
-    was_inferred = all(
-        former.origins.get(key) == "inferred" or key in {*named, *edits} for key in _PREPROCESSING
-    )
-    if is_same and was_inferred and not request.asked.sample:
-        earlier = earlier or _earlier(former, values | edits)
-    origins: dict[str, Origin] = {**request.origins, **dict.fromkeys(edits, "edited")}
-    return replace(request, asked=parse_spec(nested(values | edits)), origins=origins, earlier=earlier)
-
-
 def sample_for(model: str, sources: Sequence[str]) -> tuple[str, ...]:
     """The sample for a model that a command builds for itself: the spec's own, or the command's sources."""
     return on_disk(read_request(model, {}).asked.sample) or on_disk(sources)
@@ -142,7 +108,7 @@ def _from_spec_file(path: Path, given: Mapping[str, Any], files: tuple[Path, ...
     origins = {key: origin for key, origin in file.origins.items() if key not in (*given, "source")}
     is_same = file.origins.get("source") != "edited" and values.get("source", "") == file.spec.source
     files = (*files, path, *filter(None, [file.labels_file]))
-    request = _request(values, origins, earlier=_earlier(file, values) if is_same else None, files=files)
+    request = _request(values, origins, earlier=earlier_build(file, values) if is_same else None, files=files)
     stored = _stored_graphs(path.resolve().parent, request.asked)
     if not request.asked.source and not stored:
         raise InvalidInputError(f"{path} names no model: add a line such as `source: model.onnx`")
@@ -158,14 +124,14 @@ def _outdated(file: SpecFile, given: Mapping[str, Any]) -> set[str]:
     elif "auto" in (spec.device, spec.backend) or (spec.device == "cpu") != (spec.backend == "onnxruntime"):
         outdated |= chosen & {"device", "backend"}
     if given.get("family", spec.family) != spec.family:
-        outdated |= {key for key in chosen if key.startswith("head.") or key in _PREPROCESSING}
+        outdated |= {key for key in chosen if key.startswith("head.") or key in PREPROCESSING_KEYS}
     return outdated
 
 
-def _earlier(file: SpecFile, values: Mapping[str, Any]) -> Spec | None:
+def earlier_build(file: SpecFile, values: Mapping[str, Any]) -> Spec | None:
     """Deleting a key of the pre-processing, or naming another family, has it worked out afresh."""
     spec = file.spec
-    is_whole = bool(spec.networks) and file.origins.keys() >= _PREPROCESSING
+    is_whole = bool(spec.networks) and file.origins.keys() >= PREPROCESSING_KEYS
     return spec if is_whole and values.get("family", spec.family) == spec.family else None
 
 

@@ -12,7 +12,7 @@ from boxcar_build.repository.graphs import graphs_of, reads_model
 from boxcar_build.repository.request import Request
 from boxcar_server.families import FAMILIES
 from boxcar_server.spec import BACKBONE, Spec
-from boxcar_server.spec.input import PREPROCESSING
+from boxcar_server.spec.input import PREPROCESSING_KEYS
 from boxcar_server.spec.record import Origin, dotted
 
 _OFTEN_NEEDED = (
@@ -23,8 +23,6 @@ _OFTEN_NEEDED = (
     ("family", "head", "input", "labels"),
 )
 """What a file may not import without, from least to most."""
-_PIXELS = {f"input.{key}" for key in PREPROCESSING}
-"""Where the file does not tell these, the import keeps the last build's."""
 _WEIGHT_BYTES = 256
 """Smaller tensors are mostly an importer's own constants."""
 
@@ -37,7 +35,10 @@ def settle_unsure(request: Request) -> Request:
     unaided, needed = _unaided_import(request, unsure)
     recorded, found, usual = _values(request.asked), _values(unaided.spec), _values(_usual(unaided))
     differing = [key for key in unsure if recorded.get(key) != found.get(key)]
-    told = [key for key in differing if key in _PIXELS or found.get(key) not in (None, usual.get(key))]
+    # Where the file does not tell its pre-processing, the import has kept the last build's.
+    told = [
+        key for key in differing if key in PREPROCESSING_KEYS or found.get(key) not in (None, usual.get(key))
+    ]
     if disputed := _possibly_changed(told, request, unaided):
         raise InvalidInputError(_dispute(request, disputed, recorded, found))
     # A key that is given can change what is inferred for another, and none may change here.

@@ -9,6 +9,7 @@ from boxcar_server.spec.section import Section
 
 PREPROCESSING = ("resize", "channels", "mean", "std")
 """The keys of `input` that a family assumes."""
+PREPROCESSING_KEYS = frozenset(f"input.{key}" for key in PREPROCESSING)
 
 
 class Input(Section):

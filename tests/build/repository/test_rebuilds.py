@@ -226,5 +226,5 @@ def test_a_format_1_spec_stops_when_the_file_now_takes_other_pixels(source, out,
         if (values := numpy_helper.to_array(tensor)).dtype == np.float32 and values.ndim == 4:
             tensor.CopyFrom(numpy_helper.from_array(values * np.float32(1.01), tensor.name))
     onnx.save(model, source)
-    with pytest.raises(InvalidInputError, match="`input.channels` is bgr, but the file gives rgb"):
+    with pytest.raises(InvalidInputError, match=r"`input.channels` is bgr, but the file gives rgb"):
         build(file, out)

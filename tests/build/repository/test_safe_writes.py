@@ -13,7 +13,6 @@ import pytest
 from boxcar import BoxcarError, Client
 from boxcar_build import build, serve
 from boxcar_build.repository import building
-from boxcar_build.repository.checksums import finished_builds
 from boxcar_build.repository.commits import settled
 from boxcar_build.repository.deriving import derive
 from boxcar_build.repository.folders import detectors_in
@@ -137,16 +136,12 @@ def test_ctrl_c_among_the_renames_completes_them(toy_model, repository, rebuilt,
     assert contents(repository) == rebuilt
 
 
-def test_a_reader_sees_whole_builds_and_can_tell_a_new_one(toy_model, repository):
-    first, old = finished_builds(repository), contents(repository)
+def test_a_build_waits_for_a_reader(toy_model, repository, rebuilt):
+    old = contents(repository)
     with ThreadPoolExecutor(1) as pool, settled(repository):
         later = pool.submit(build, toy_model, repository, **NEW)
         assert not wait([later], timeout=1).done and contents(repository) == old
-    later.result()
-    second = finished_builds(repository)
-    assert list(second) == ["detector"] and second != first
-    build(toy_model, repository, **NEW)
-    assert finished_builds(repository) == second
+    assert contents(repository) == rebuilt
 
 
 def test_copies_and_added_files_are_kept_and_not_served(toy_model, repository, tmp_path):
