@@ -38,11 +38,9 @@ class Levels(NamedTuple):
 
     @property
     def scores(self) -> list[Tensor]:
-        return [part for part in self.parts if _are_scores(part)]
-
-    @property
-    def geometry(self) -> list[Tensor]:
-        return [part for part in self.parts if not _are_scores(part)]
+        """Where some parts are probabilities, no other is taken for logits: bins can lie as low as those."""
+        probabilities = [part for part in self.parts if are_probabilities(part.values)]
+        return probabilities or [part for part in self.parts if are_logits(part.values)]
 
     def cells(self, sample: Sample) -> list[Array]:
         """The corner of each row's cell, (A, 2), and its stride in x and y, (A, 2)."""
@@ -136,13 +134,10 @@ def _gather(options: Sequence[Sequence[_Reading]], per_cell: int) -> Levels | No
     return Levels(strides, per_cell, [concatenate(part, axis=1) for part in zip(*ordered, strict=True)])
 
 
-def _kind(rows: Tensor) -> tuple[int, bool, float]:
+def _kind(rows: Tensor) -> tuple[int, bool, bool, float]:
     """Orders a level's parts alike at every level, even where two are equally wide."""
-    return rows.shape[2], not _are_scores(rows), float(np.median(rows.values))
-
-
-def _are_scores(rows: Tensor) -> bool:
-    return are_probabilities(rows.values) or are_logits(rows.values)
+    values = rows.values
+    return rows.shape[2], not are_probabilities(values), not are_logits(values), float(np.median(values))
 
 
 def _already_joined(sample: Sample) -> Levels | None:

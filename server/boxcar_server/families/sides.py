@@ -33,7 +33,8 @@ def find_sides(sample: Sample, levels: Levels | None = None) -> Sides | None:
         split = levels._replace(
             parts=[each for part in levels.parts for each in _split(part, levels, sample)]
         )
-    scores, geometry = split.scores, split.geometry
+    scores = split.scores
+    geometry = [part for part in split.parts if part not in scores]
     bins = {part: count for part in geometry if (count := _count_bins(part, levels, sample))}
     # Mask coefficients and keypoints can pass for bins, but not for plain sides or for YOLO's.
     boxes = [part for part in bins if len(bins) == 1 or bins[part] in (1, YOLO_BINS)]
@@ -65,10 +66,8 @@ def _count_bins(boxes: Tensor, levels: Levels, sample: Sample) -> int:
     bins, spare = divmod(boxes.shape[2], 4)
     if spare or bins < 5:
         return int(are_distances(boxes, levels, sample))
-    # Training leaves the mean of a softmax's logits near zero, far above a class's and far below pixels.
-    typical = medians(boxes.values).reshape(4, bins)
-    fits = typical.mean(axis=1).min() > NO and np.abs(typical).max() < 30
-    return bins if fits and sum(map(are_probabilities, boxes.values[0].T)) < bins else 0
+    are_pixels = np.abs(medians(boxes.values)).max() > 30
+    return 0 if are_pixels or sum(map(are_probabilities, boxes.values[0].T)) >= bins else bins
 
 
 def _split(part: Tensor, levels: Levels, sample: Sample) -> list[Tensor]:
@@ -80,10 +79,15 @@ def _split(part: Tensor, levels: Levels, sample: Sample) -> list[Tensor]:
         ways.append([part.columns(0, classes), part.columns(classes)])
     for start in (4, 4 * YOLO_BINS):
         end = start + _leading_scores(part.values[0, :, start:])
-        if end > start and _count_bins(part.columns(0, start), levels, sample):
-            pieces = part.columns(0, start), part.columns(start, end), part.columns(end)
+        sides, *_ = pieces = part.columns(0, start), part.columns(start, end), part.columns(end)
+        # The mean of a side's bins is near 1 in YOLO, so a low one shows the logits of classes.
+        if end > start and _count_bins(sides, levels, sample) and _side_means(sides).min() > NO:
             ways.append([piece for piece in pieces if piece.shape[2]])
     return ways[0] if len(ways) == 1 else [part]
+
+
+def _side_means(sides: Tensor) -> Array:
+    return medians(sides.values).reshape(4, -1).mean(axis=1)
 
 
 def _leading_scores(columns: Array) -> int:

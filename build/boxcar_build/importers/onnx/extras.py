@@ -22,6 +22,8 @@ def masks_or_keypoints(flow: Dataflow, scores: str, rows: int, taken: set[str]) 
             if channels not in by_width:
                 raise UntraceableError("no mask coefficients were found beside its prototypes")
             return {"coefficients": by_width[channels], "prototypes": prototypes}
+    if 1 in by_width:
+        raise UntraceableError("it also returns a value for each box, which may be its angle")
     keypoints = [name for width, name in by_width.items() if width % 3 == 0 or width > 4]
     return {"keypoints": keypoints[0]} if keypoints else {}
 

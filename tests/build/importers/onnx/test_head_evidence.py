@@ -158,6 +158,18 @@ def test_an_empty_tensor_in_a_tail(yolo, photo, expected, tmp_path):
     assert_same_detections(detect(model, [photo], multi_label=False), expected)
 
 
+def test_an_angle_that_passes_by_an_nms_is_not_dropped(yolo, tmp_path):
+    draft, boxes, scores = yolo
+    kept = draft.NonMaxSuppression(
+        boxes, draft.Transpose(scores, perm=[0, 2, 1]), [100], [0.45], [0.25], center_point_box=1
+    )
+    rows, angles = draft.Gather(kept, [0, 2], axis=1), draft.Sin(draft.columns(boxes, 2, 3))
+    parts = [draft.GatherND(each, rows) for each in (boxes, scores, angles)]
+    assert "may be its angle" in refusal(
+        draft.save(tmp_path / "nms.onnx", {"out": draft.Concat(*parts, axis=1)})
+    )
+
+
 def test_of_two_heads_the_user_chooses(yolo, photo, expected, tmp_path):
     draft = yolo[0]
     weaker = draft.Mul("output0", np.where(np.arange(84) < 4, 1, 0.5)[:, None])

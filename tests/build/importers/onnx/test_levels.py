@@ -186,6 +186,19 @@ def test_nanodet_in_one_tensor(data, photo, uncut, tmp_path):
     assert_same_detections(detect(model, [photo]), uncut("nanodet-m-320"))
 
 
+@pytest.mark.parametrize("classes", [1, 32])
+def test_bins_that_training_left_as_low_as_logits(classes, data, photo, uncut, tmp_path):
+    draft, outputs = Draft.of(data / "models" / "nanodet-m-320.onnx"), []
+    for stride in STRIDES:
+        level = [
+            draft.columns(f"cls_pred_stride_{stride}", 0, classes),
+            draft.Sub(f"dis_pred_stride_{stride}", 9.0),
+        ]
+        outputs += [draft.Concat(*level, axis=2)] if classes == 1 else level
+    (found,) = detect(imported(draft.save(tmp_path / "low.onnx", shuffled(outputs))), [photo])
+    np.testing.assert_allclose(found["boxes"][0], uncut("nanodet-m-320")[0]["boxes"][0], atol=0.01)
+
+
 def test_nanodet_plus_measures_from_the_corner(data, photo, uncut, tmp_path):
     draft, outputs = nanodet_in_one_tensor(data, fourth_level=True)
     path = draft.save(tmp_path / "plus.onnx", outputs)
