@@ -2,6 +2,8 @@
 
 import csv
 import json
+import re
+import shlex
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from boxcar import InvalidInputError, Line, Zone
 from boxcar_cli.tools.counting.source_list import plan_sources
 from boxcar_cli.tools.counting.views import View
 from boxcar_cli.tools.writers.overlay import LINE_COLOUR, ZONE_COLOUR
+from support.pages import blocks
 from support.toy import toy_box, toy_frame
 from support.video import read_video, save_picture, write_video
 
@@ -172,3 +175,21 @@ def test_tiles_find_small_objects_in_detect_and_eval(detect, run_in, toy_server,
     (tmp_path / "data.yaml").write_text("val: list.txt\nnames: [red]")
     _, out, _ = run_in(tmp_path, "eval", "--url", toy_server.grpc_url, "--data", "data.yaml", *tiles)
     assert "box   AP 1.0000" in out
+
+
+def test_the_documented_list_is_read(tmp_path):
+    (_, text), _ = blocks("docs/detect.md", "Give each camera its own settings")
+    gate, shop, _ = plan_of(tmp_path, text).views.values()
+    assert (gate.roi, gate.lines[0].end, shop.zones[0].anchor) == ((0, 200, 1920, 1080), (900, 400), "bottom")
+
+
+def test_the_documented_command_counts_the_people(run_in, data, tmp_path):
+    (_, command), (_, shown) = blocks("docs/detect.md", "Count people")
+    for file in (data / "video/one-by-one-person-detection.mp4", data / "models/yolov8n.onnx"):
+        (tmp_path / file.name).symlink_to(file)
+    status, out, err = run_in(tmp_path, *shlex.split(command.replace("\\\n", " "))[1:])
+    assert status == 0, err
+    stay = re.compile(r"([\d.]+) s on average")
+    assert stay.sub("", out) == stay.sub("", shown) and "6 entered" in out
+    assert float(stay.search(out)[1]) == pytest.approx(float(stay.search(shown)[1]), abs=0.5)
+    print(out)

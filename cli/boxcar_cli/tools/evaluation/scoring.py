@@ -88,7 +88,7 @@ def evaluate(
         "masks": masks,
         **options,
     }
-    rules["max_detections"] = max_detections or _capacity(info, dataset, tiled=bool(options.get("tile")))
+    rules["max_detections"] = max_detections or (None if options.get("tile") else _capacity(info, dataset))
     records = []
     for image, found in zip(dataset.paths, _detect(client, [*dataset.paths.values()], rules), strict=True):
         dataset.check_size(image, found.size_hw)
@@ -123,10 +123,10 @@ def average_precisions(
     return Matches(truth, records, kind, categories).average_precisions()
 
 
-def _capacity(info: ModelInfo, dataset: Dataset, *, tiled: bool) -> int:
+def _capacity(info: ModelInfo, dataset: Dataset) -> int:
     """COCO's 100 detections a picture, unless a picture of the data set holds more objects than that."""
     limit = int(info.defaults["max_detections"])
-    if dataset.most_objects > limit and not tiled:
+    if dataset.most_objects > limit:
         log.warning(
             "a picture has %d objects and the model gives %d at most; build it with more --max-detections",
             dataset.most_objects,
