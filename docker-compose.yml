@@ -1,7 +1,7 @@
 # BOXCAR_MODEL=yolo.onnx docker compose up        on the GPU
 # BOXCAR_MODEL=yolo.onnx docker compose up cpu    without one
 # docker compose --profile monitoring up          with Prometheus, and Grafana on port 3000
-# docs/deployment.md lists the variables.
+# The page is then at http://localhost:8003. docs/deployment.md lists the variables.
 name: boxcar
 
 x-locked-down: &locked-down
@@ -21,11 +21,12 @@ x-server: &server
     - >-
       boxcar build "$$BOXCAR_MODEL" --out=/tmp/models --prefer-ensemble "$$@" &&
       exec boxcar serve /tmp/models --host=0.0.0.0 --http-port=8000 --grpc-port=8001 --metrics-port=8002
-      --drain-seconds=30
+      --web-port=8003 $${BOXCAR_ALLOW_ORIGIN:+"--allow-origin=$$BOXCAR_ALLOW_ORIGIN"} --drain-seconds=30
     - boxcar
   environment:
     BOXCAR_MODEL: ${BOXCAR_MODEL:-facebook/detr-resnet-50}
     BOXCAR_API_KEY:
+    BOXCAR_ALLOW_ORIGIN:
     HF_TOKEN:
   volumes:
     - ${BOXCAR_MODEL_DIR:-.}:/model:ro
@@ -36,6 +37,7 @@ x-server: &server
     - ${BOXCAR_HOST:-127.0.0.1}:8000:8000
     - ${BOXCAR_HOST:-127.0.0.1}:8001:8001
     - 127.0.0.1:8002:8002
+    - ${BOXCAR_HOST:-127.0.0.1}:8003:8003
   networks:
     default:
       aliases: [boxcar]

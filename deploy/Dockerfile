@@ -21,9 +21,9 @@ RUN --mount=from=tools,source=/tools,target=/tools \
  && install -d -o 1000 -g 1000 /cache
 ENV HOME=/tmp XDG_CACHE_HOME=/cache
 USER 1000:1000
-EXPOSE 8000 8001 8002
+EXPOSE 8000 8001 8002 8003
 ENTRYPOINT ["boxcar"]
-CMD ["serve", "/models", "--host=0.0.0.0"]
+CMD ["serve", "/models", "--host=0.0.0.0", "--web-port=8003"]
 
 
 FROM ${TRITON_IMAGE} AS gpu
@@ -45,6 +45,6 @@ ENV HOME=/tmp XDG_CACHE_HOME=/cache CUDA_CACHE_PATH=/cache/cuda
 # `video` mounts the driver's library for the GPU's video decoders.
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility,video
 USER 1000:1000
-EXPOSE 8000 8001 8002
+EXPOSE 8000 8001 8002 8003
 ENTRYPOINT ["boxcar"]
-CMD ["serve", "/models", "--host=0.0.0.0"]
+CMD ["serve", "/models", "--host=0.0.0.0", "--web-port=8003"]

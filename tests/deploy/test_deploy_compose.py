@@ -9,9 +9,10 @@ import pytest
 
 from boxcar import Client
 from support import ROOT
-from support.answers import numbered_frame
+from support.answers import encode, numbered_frame
 from support.commands import run_tool, running
 from support.manifests import DEPLOY, Sandbox
+from support.web import call, labels_in
 
 
 def services(*profiles, **variables):
@@ -40,6 +41,7 @@ def test_the_service_builds_serves_and_stops(name, toy_model, tmp_path):
     variables = {
         "BOXCAR_MODEL": "my $toy.onnx",
         "BOXCAR_API_KEY": "sesame",
+        "BOXCAR_ALLOW_ORIGIN": "https://a.example",
         "BOXCAR_MODEL_DIR": str(tmp_path),
     }
     service = services(name, **variables)[name]
@@ -54,6 +56,11 @@ def test_the_service_builds_serves_and_stops(name, toy_model, tmp_path):
         assert subprocess.run(check).returncode == 0
         with Client(f"grpc://127.0.0.1:{sandbox.ports[8001]}", api_key="sesame") as client:
             assert list(client.detect(numbered_frame(1)).labels) == ["green"]
+        answer = call(server, "/detect", encode(numbered_frame(1)), Origin="https://a.example")
+        assert (server.web_url, labels_in(answer.json)) == (
+            f"http://127.0.0.1:{sandbox.ports[8003]}",
+            ["green"],
+        )
         server.process.terminate()
         assert server.process.wait() == 0
     assert subprocess.run(check, capture_output=True).returncode == 1

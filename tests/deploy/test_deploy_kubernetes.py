@@ -8,33 +8,13 @@ import yaml
 from boxcar import AuthenticationError, Client
 from boxcar_build import build
 from boxcar_server.spec.file import parse_spec
-from support.answers import numbered_frame
+from support.answers import encode, numbered_frame
 from support.commands import boxcar, run_tool, running, tool, write_certificate
-from support.manifests import DEPLOY, Sandbox
+from support.manifests import CHART, DEPLOY, EVERY_VALUE, Sandbox
 from support.operating import fetch
+from support.web import call, labels_in
 
-CHART = DEPLOY / "helm" / "boxcar"
 PROBES = ("startupProbe", "readinessProbe", "livenessProbe")
-EVERYTHING = {
-    "image": {"tag": "1.0", "pullSecrets": ["registry"]},
-    "gpu": {"count": 0},
-    "model": {
-        "source": "/model/it's a: #toy.onnx",
-        "name": "patches",
-        "volume": {"persistentVolumeClaim": {"claimName": "models"}},
-        "spec": {"labels": ["no", "{{ vert }}", "bleu: é"], "limits": {"max_pixels": 60_000_000}},
-    },
-    "cache": {"volume": {"persistentVolumeClaim": {"claimName": "cache"}}},
-    "access": {"apiKeySecret": "key", "tlsSecret": "tls", "open": ["trace"]},
-    "shutdown": {"delaySeconds": 0},
-    "serviceMonitor": {"enabled": True, "labels": {"release": "prometheus"}},
-    "autoscaling": {"enabled": True},
-    "env": [{"name": "HF_HUB_OFFLINE", "value": "1"}],
-    "tritonFlags": ["--id=from values"],
-    "podAnnotations": {"team": "vision"},
-    "runtimeClassName": "nvidia",
-    "nodeSelector": {"pool": "gpu"},
-}
 
 
 def render(values):
@@ -53,7 +33,7 @@ def validate(documents, folder):
     )
 
 
-@pytest.mark.parametrize("values", [{}, EVERYTHING], ids=["defaults", "everything"])
+@pytest.mark.parametrize("values", [{}, EVERY_VALUE], ids=["defaults", "everything"])
 def test_the_chart_passes_lint_and_the_kubernetes_schemas(values, tmp_path):
     run_tool("helm", "lint", "--strict", CHART, "--values=-", input=json.dumps(values))
     validate([each for (kind, _), each in render(values).items() if kind != "ServiceMonitor"], tmp_path)
@@ -65,6 +45,8 @@ def test_the_chart_passes_lint_and_the_kubernetes_schemas(values, tmp_path):
         ("replica=3", "replica"),
         ("gpu.count=-1", "count"),
         ("access.open={everything}", "open"),
+        ("ports.http=8003", "must differ"),
+        ("access.allowOrigins={example.com}", "allowOrigins"),
         ("autoscaling.enabled=true,autoscaling.minReplicas=9", "must not exceed"),
     ],
 )
@@ -81,9 +63,14 @@ def test_the_engine_is_built_on_the_gpus_that_serve_it():
         assert container["resources"]["limits"]["nvidia.com/gpu"] == 2
         assert container["env"] == [{"name": "NVIDIA_DRIVER_CAPABILITIES", "value": "compute,utility,video"}]
     assert "runtimeClassName" not in pod
-    assert pod_of(render(EVERYTHING))["spec"]["runtimeClassName"] == "nvidia"
+    assert pod_of(render(EVERY_VALUE))["spec"]["runtimeClassName"] == "nvidia"
     spec = parse_spec(yaml.safe_load(manifests["ConfigMap", "demo-boxcar"]["data"]["boxcar.yaml"]))
     assert (spec.device, spec.serving.gpus, spec.serving.instances) == ("gpu", (0, 1), 2)
+
+
+def test_the_web_port_can_be_left_out():
+    assert "8003" in json.dumps(render({})["Service", "demo-boxcar"])
+    assert "web" not in json.dumps(list(render({"ports": {"web": None}}).values()))
 
 
 def test_another_model_replaces_the_pods():
@@ -91,7 +78,7 @@ def test_another_model_replaces_the_pods():
 
 
 def test_services_budget_and_monitor_find_the_pods():
-    manifests = render(EVERYTHING)
+    manifests = render(EVERY_VALUE)
     pod, headless = pod_of(manifests), manifests["Service", "demo-boxcar-headless"]
     labels = pod["metadata"]["labels"].items()
     ports = {port["name"] for port in pod["spec"]["containers"][0]["ports"]}
@@ -112,7 +99,7 @@ def test_services_budget_and_monitor_find_the_pods():
 
 
 def test_the_charts_pod_builds_serves_and_drains(toy_model, tmp_path):
-    manifests = render(EVERYTHING)
+    manifests = render(EVERY_VALUE)
     pod = pod_of(manifests)["spec"]
     (builder,), (container,) = pod["initContainers"], pod["containers"]
     volumes = {volume["name"]: tmp_path / volume["name"] for volume in pod["volumes"]}
@@ -137,6 +124,11 @@ def test_the_charts_pod_builds_serves_and_drains(toy_model, tmp_path):
         with Client(server.grpc_url, api_key="sesame", **options) as client:
             assert list(client.detect(numbered_frame(2)).labels) == ["bleu: é"]
             assert client.info.max_pixels == 60_000_000
+        answer = call(server, "/detect", encode(numbered_frame(2)), Origin="https://a.example")
+        assert (server.web_url, labels_in(answer.json)) == (
+            f"http://127.0.0.1:{sandbox.ports[8003]}",
+            ["bleu: é"],
+        )
         with pytest.raises(AuthenticationError):
             Client(server.grpc_url, api_key="", **options).detect(numbered_frame(2))
         subprocess.run(container["lifecycle"]["preStop"]["exec"]["command"], check=True)

@@ -6,6 +6,32 @@ import socket
 from support import ROOT
 
 DEPLOY = ROOT / "deploy"
+CHART = DEPLOY / "helm" / "boxcar"
+EVERY_VALUE = {
+    "image": {"tag": "1.0", "pullSecrets": ["registry"]},
+    "gpu": {"count": 0},
+    "model": {
+        "source": "/model/it's a: #toy.onnx",
+        "name": "patches",
+        "volume": {"persistentVolumeClaim": {"claimName": "models"}},
+        "spec": {"labels": ["no", "{{ vert }}", "bleu: é"], "limits": {"max_pixels": 60_000_000}},
+    },
+    "cache": {"volume": {"persistentVolumeClaim": {"claimName": "cache"}}},
+    "access": {
+        "apiKeySecret": "key",
+        "tlsSecret": "tls",
+        "open": ["trace"],
+        "allowOrigins": ["https://a.example"],
+    },
+    "shutdown": {"delaySeconds": 0},
+    "serviceMonitor": {"enabled": True, "labels": {"release": "prometheus"}},
+    "autoscaling": {"enabled": True},
+    "env": [{"name": "HF_HUB_OFFLINE", "value": "1"}],
+    "tritonFlags": ["--id=from values"],
+    "podAnnotations": {"team": "vision"},
+    "runtimeClassName": "nvidia",
+    "nodeSelector": {"pool": "gpu"},
+}
 
 
 def free_ports(count):

@@ -39,7 +39,8 @@ resources:
 # Frames reach the steps through /dev/shm. What is in use counts towards the memory limit.
 shmSize: 4Gi
 
-ports: {http: 8000, grpc: 8001, metrics: 8002}
+# `web` has the page and POST /detect. Set it to null to go without.
+ports: {http: 8000, grpc: 8001, metrics: 8002, web: 8003}
 
 access:
   # A Secret whose entry `api-key` every call but the health checks must then carry.
@@ -48,6 +49,8 @@ access:
   tlsSecret: ""
   # Endpoints to leave open: model-control, shared-memory, trace, logging.
   open: []
+  # Sites whose pages may call the web port, such as https://app.example.com.
+  allowOrigins: []
 
 # The longest that loading the model may take.
 startupSeconds: 1800

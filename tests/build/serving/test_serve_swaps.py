@@ -1,6 +1,7 @@
 """Twenty swaps between two families with different labels and sizes, under traffic."""
 
 import itertools
+import re
 
 import numpy as np
 import psutil
@@ -11,6 +12,7 @@ from boxcar import Client
 from boxcar_build import build, serve
 from boxcar_build.serving.process import SHM
 from support.camera import camera
+from support.commands import run_tool
 from support.graphs import write_fixed_head
 from support.operating import wait_until
 from support.toy import toy_frame
@@ -84,8 +86,9 @@ def memory_mib(pid, gpu):
         "shared": sum(file.stat().st_size for file in SHM.glob(f"boxcar_{psutil.Process().pid}_*")),
     }
     if gpu:
-        import cupy
-
-        free, total = cupy.cuda.runtime.memGetInfo()
-        used["gpu"] = total - free
+        listed = run_tool(
+            "nvidia-smi", "--query-compute-apps=pid,used_memory", "--format=csv,noheader,nounits"
+        )
+        by_pid = dict(map(int, re.findall(r"\d+", line)) for line in listed.splitlines() if "N/A" not in line)
+        used["gpu"] = sum(by_pid.get(each.pid, 0) for each in [triton, *triton.children()]) << 20
     return {kind: nbytes >> 20 for kind, nbytes in used.items()}

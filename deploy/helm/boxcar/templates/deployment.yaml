@@ -1,3 +1,9 @@
+{{- if ne (len .Values.ports) (values .Values.ports | toStrings | uniq | len) }}
+{{- fail "the ports must differ" }}
+{{- end }}
+{{- if and .Values.access.allowOrigins (not .Values.ports.web) }}
+{{- fail "access.allowOrigins needs ports.web" }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -79,6 +85,9 @@ spec:
             {{- end }}
             {{- range .Values.access.open }}
             - --open={{ . }}
+            {{- end }}
+            {{- range .Values.access.allowOrigins }}
+            - {{ printf "--allow-origin=%s" . | quote }}
             {{- end }}
             - "--"
             - --grpc-max-connection-age={{ mul .Values.connectionAgeSeconds 1000 }}

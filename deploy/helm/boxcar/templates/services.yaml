@@ -8,6 +8,9 @@ spec:
   ports:
     - {name: http, port: {{ .Values.ports.http }}, targetPort: http}
     - {name: grpc, port: {{ .Values.ports.grpc }}, targetPort: grpc}
+    {{- with .Values.ports.web }}
+    - {name: web, port: {{ . }}, targetPort: web}
+    {{- end }}
 ---
 # A cluster IP would pin a gRPC connection to one pod. This name resolves to every ready pod.
 apiVersion: v1

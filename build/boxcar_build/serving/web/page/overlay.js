@@ -5,7 +5,7 @@ import { colourOf, inkOn } from "./colours.js";
 const VISIBLE = 0.5;
 const HUMAN_JOINTS = 17;
 const HUMAN_CHAINS = [[3, 1, 0, 2, 4], [9, 7, 5, 6, 8, 10], [15, 13, 11, 12, 14, 16], [5, 11], [6, 12]];
-const SHAPE_COLOUR = "#ffd84a";
+const SHAPE_COLOUR = "#ffffff";
 const TAG_HEIGHT = 19;
 
 export function paint(canvas, { width, detections, masks, shapes, cursor }) {
