@@ -67,10 +67,13 @@ def test_install_upgrade_roll_back_and_uninstall_under_restricted(cluster):
     scale = "/apis/apps/v1/namespaces/vision/deployments/demo-boxcar/scale"
     cluster.call(f"{scale}?fieldManager=kube-controller-manager", {"spec": {"replicas": 5}}, "PATCH")
     cluster.helm("upgrade", "demo", CHART, "--namespace=vision", "--reuse-values", "--set=image.tag=1.1")
+    cluster.helm("upgrade", "demo", CHART, "--namespace=vision", "--reuse-values", "--set=image.tag=1.2")
+    assert cluster.call(scale)["spec"]["replicas"] == 5
     cluster.call(f"{scale}?fieldManager=kube-controller-manager", {"spec": {"replicas": 4}}, "PATCH")
     cluster.helm("rollback", "demo", "--namespace=vision")
     assert cluster.call(scale)["spec"]["replicas"] == 4
 
+    # The first revision names a count, which Helm takes back only when it is told to.
     cluster.helm("rollback", "demo", "1", "--namespace=vision", "--force-conflicts")
     wait_until(lambda: images(cluster) == ["boxcar:0.1.0"] * 2)
     assert served_name(cluster) == "detector"

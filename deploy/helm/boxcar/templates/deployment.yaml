@@ -12,6 +12,16 @@ metadata:
 spec:
   {{- if not .Values.autoscaling.enabled }}
   replicas: {{ .Values.replicas }}
+  {{- else }}
+  {{- /* Dropping a count that Helm has set resets it to 1. So it stays until the autoscaler takes it over. */}}
+  {{- $live := lookup "apps/v1" "Deployment" .Release.Namespace (include "boxcar.name" .) }}
+  {{- $isHelms := false }}
+  {{- range dig "metadata" "managedFields" list $live }}
+  {{- $isHelms = or $isHelms (and (eq .manager "helm") (hasKey (dig "fieldsV1" "f:spec" dict .) "f:replicas")) }}
+  {{- end }}
+  {{- if $isHelms }}
+  replicas: {{ $live.spec.replicas }}
+  {{- end }}
   {{- end }}
   # An old pod stops only once a new one is ready, so a rollout needs one pod's GPUs to spare.
   strategy:
