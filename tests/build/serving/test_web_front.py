@@ -46,6 +46,9 @@ def test_curl_gets_the_object_of_a_json_line(front, expected, tmp_path, argument
     [
         ("score=0.5", [RED, GREEN]),
         ("score_threshold=0.7&iou=", [RED]),
+        ("score=0.7,2=0.3", [RED, BLUE]),
+        ("roi=0,0,64,64&max_detections=1", [RED]),
+        ("roi=64,0,128,64&max_detections=1", [GREEN]),
         ("max-detections=2", [RED, GREEN]),
         ("classes=red,2", [RED, BLUE]),
         (f"classes={quote(BLUE)}&classes=1", [GREEN, BLUE]),
@@ -53,6 +56,12 @@ def test_curl_gets_the_object_of_a_json_line(front, expected, tmp_path, argument
 )
 def test_options_are_query_parameters(front, query, labels):
     assert labels_in(call(front, f"/detect/narrow?{query}", PHOTO).json) == labels
+
+
+def test_tiles_are_those_of_the_client(front):
+    with Client(front.grpc_url, api_key=KEY) as client:
+        tiled = client.detect(PHOTO, tile=64, overlap=0.5)
+    assert call(front, "/detect?tile=64&overlap=0.5", PHOTO).json == frame_record(tiled, source="upload")
 
 
 def test_a_forms_other_fields_are_options_too(front, tmp_path):
@@ -81,6 +90,11 @@ def test_the_annotated_picture(front, expected):
         ("/detect", b'{"url": "photo.jpg"}', 400, "no URL is fetched"),
         ("/detect", PHOTO.replace(b"\0", b""), 400, "--data-binary"),
         ("/detect?score=high", PHOTO, 400, "from 0 to 1"),
+        ("/detect?score=cat=0.5", PHOTO, 400, "no class 'cat'"),
+        ("/detect?roi=1,2,3", PHOTO, 400, "four numbers"),
+        ("/detect?roi=500,500,600,600", PHOTO, 400, "roi"),
+        ("/detect?tile=1", PHOTO, 400, "tile must be"),
+        ("/detect?overlap=0.2&tile=64", b"not a picture", 400, "not a JPEG"),
         ("/detect?iou=nan", PHOTO, 400, "from 0 to 1"),
         ("/detect?max_detections=1.5", PHOTO, 400, "max_detections"),
         ("/detect?score=0.1&score=0.2", PHOTO, 400, "twice"),

@@ -19,7 +19,7 @@ from support.web import KEY, MARKED_UP_LABELS, labels_in
 
 RED, GREEN, BLUE = MARKED_UP_LABELS
 FRAME = toy_frame((1, 1, 0, 0.9), (3, 5, 1, 0.6), (6, 2, 2, 0.4), scale=10)
-NAME = "<b>it's $(my); \"photo\".png"
+NAME = '<b>it\'s $(my); "photo".png'
 DESKTOP = {"viewport": {"width": 1280, "height": 990}}
 PHONE = {"viewport": {"width": 360, "height": 740}, "has_touch": True, "is_mobile": True}
 
@@ -143,11 +143,15 @@ def test_what_is_copied_does_what_the_page_shows(visit, tmp_path):
     page.get_by_label("Classes").fill("Red")
     page.keyboard.press("Enter")
     expect_found(page, [RED, BLUE])
-    draw(page, "Region", (320, 640), (0, 320))
-    expect(page.get_by_label("region", exact=True)).to_have_value("320,640,0,320")
+    draw(page, "Region", (320, 630), (0, 310))
+    expect(page.get_by_label("region", exact=True)).to_have_value("320,630,0,310")
     expect(page.locator("#found .label", has_text=RED)).to_have_count(0)
+    whole = page.locator("#found .label").all_text_contents()
+    page.get_by_label("Look in tiles").check()
+    expect(page.locator("#stage")).to_have_attribute("aria-busy", "false")
     shown = page.locator("#found .label").all_text_contents()
-    assert set(shown) == {BLUE}
+    assert set(shown) == set(whole) == {BLUE}
+    assert len(shown) > len(whole)
 
     assert labels_in(json.loads(run(copied(page, "curl"), tmp_path))) == shown
     assert labels_in(json.loads(run(copied(page, "Command") + " --json -", tmp_path))) == shown
@@ -155,8 +159,7 @@ def test_what_is_copied_does_what_the_page_shows(visit, tmp_path):
 
 
 def test_a_drawn_line_counts_what_crosses_it(visit, tmp_path):
-    frames = [toy_frame((3, 1, 0, 0.9), scale=10)]
-    write_video(tmp_path / "video.mp4", [np.roll(frames[0], 8 * step, axis=1) for step in range(45)])
+    write_video(tmp_path / "video.mp4", [toy_frame((3, step // 4, 0, 1.0), scale=10) for step in range(32)])
     page = visit()
     upload(page)
     expect_found(page, [RED, GREEN, BLUE])
@@ -164,7 +167,9 @@ def test_a_drawn_line_counts_what_crosses_it(visit, tmp_path):
     command = copied(page, "Command")
     assert "--line line1=320,40,320,600" in command
     run(command + " --events events.jsonl", tmp_path)
-    assert [json.loads(line)["name"] for line in (tmp_path / "events.jsonl").read_text().splitlines()] == ["line1"]
+    assert [json.loads(line)["name"] for line in (tmp_path / "events.jsonl").read_text().splitlines()] == [
+        "line1"
+    ]
     assert run(shlex.join(["python", "-c", copied(page, "Python")]), tmp_path).count("line1") == 1
 
 
@@ -185,7 +190,10 @@ def test_the_keyboard_alone_tries_a_sample_and_draws_a_zone(visit):
     expect(page.locator("#code")).to_contain_text("--zone zone1=1,2,300,4,5,60")
 
 
-@pytest.mark.parametrize("event", ["new DragEvent('drop', {dataTransfer: data})", "new ClipboardEvent('paste', {clipboardData: data})"])
+@pytest.mark.parametrize(
+    "event",
+    ["new DragEvent('drop', {dataTransfer: data})", "new ClipboardEvent('paste', {clipboardData: data})"],
+)
 def test_a_photo_is_dropped_or_pasted(visit, event):
     page = visit()
     script = f"""text => {{

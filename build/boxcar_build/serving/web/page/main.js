@@ -33,6 +33,7 @@ function settings() {
     iou: byId("iou").valueAsNumber,
     classes: [...filter.kept],
     roi: shapes.roi,
+    tile: byId("tile").checked ? Math.max(state.model.width, state.model.height) : null,
     counters: shapes.all.filter((shape) => shape.name),
   };
 }
@@ -134,6 +135,6 @@ listenForPhotos(
   (message) => say("error", message),
 );
 byId("model").onchange = ({ target }) => chooseModel(state.models[target.selectedIndex]);
-for (const name of THRESHOLDS) byId(name).oninput = update;
+for (const name of [...THRESHOLDS, "tile"]) byId(name).oninput = update;
 new ResizeObserver(repaint).observe(byId("overlay"));
 update();

@@ -61,8 +61,21 @@ function paintShape(pen, size, { kind, name }, points) {
   }
   stroke(pen, outline, kind !== "line", "#0009", 5);
   stroke(pen, outline, kind !== "line", SHAPE_COLOUR, 2.5);
+  if (kind === "line") paintWayIn(pen, size, points);
   for (const point of points) dot(pen, point, 4.5, SHAPE_COLOUR);
   if (name) tag(pen, size, name, [points[0][0] + 8, points[0][1] - 6], SHAPE_COLOUR, "#000");
+}
+
+/** A crossing is "in" towards the right hand of someone who walks along the line. */
+function paintWayIn(pen, size, [[x1, y1], [x2, y2]]) {
+  const heading = Math.atan2(y2 - y1, x2 - x1);
+  const [cos, sin] = [Math.cos(heading), Math.sin(heading)];
+  const at = (along, right) => [(x1 + x2) / 2 + along * cos - right * sin, (y1 + y2) / 2 + along * sin + right * cos];
+  const arrow = [at(0, 0), at(0, 20), at(-6, 13), at(0, 20), at(6, 13)];
+  stroke(pen, arrow, false, "#0009", 5);
+  stroke(pen, arrow, false, SHAPE_COLOUR, 2.5);
+  const [x, y] = at(0, 36);
+  tag(pen, size, "in", [x - 9, y + TAG_HEIGHT / 2], SHAPE_COLOUR, "#000");
 }
 
 function trace(pen, points, isClosed) {

@@ -10,9 +10,9 @@ const word = (text) => (/^[\w@%+=:,./-]+$/.test(text) ? text : `'${text.replaceA
 const literal = JSON.stringify;
 const pair = (point) => `(${point.join(", ")})`;
 
-export function queryOf({ score, iou, classes, roi }) {
-  const pairs = [["score", score], ["iou", iou], ...classes.map((label) => ["classes", label])];
-  return roi ? [...pairs, ["roi", roi.join()]] : pairs;
+export function queryOf({ score, iou, classes, roi, tile }) {
+  const kept = classes.map((label) => ["classes", label]);
+  return [["score", score], ["iou", iou], ...kept, ["roi", roi], ["tile", tile]].filter(([, value]) => value !== null);
 }
 
 function curl(settings) {
@@ -22,22 +22,25 @@ function curl(settings) {
   return `curl ${hasKey() ? '-H "boxcar-key: $BOXCAR_API_KEY" ' : ""}-F ${word(`file=@${file}`)} \\\n  ${word(url)}`;
 }
 
-function flags({ fileName, model, grpcUrl, score, iou, classes, roi, counters }) {
+function flags({ fileName, model, grpcUrl, score, iou, classes, roi, tile, counters }) {
   // The command cuts a list at its commas, so such a label goes by its id.
   const listed = classes.map((label) => (/,|^\s|\s$/.test(label) ? model.labels.indexOf(label) : label));
   const source = counters.length ? VIDEO : fileName.replace(/^-|^\d+$/, "./$&");
+  const kept = classes.length ? listed : null;
+  const options = [["--score", score], ["--iou", iou], ["--classes", kept], ["--roi", roi], ["--tile", tile]];
   const lines = [
     ["boxcar", "detect", source, "--url", grpcUrl, "--name", model.name],
-    ["--score", score, "--iou", iou, ...(classes.length ? ["--classes", listed] : []), ...(roi ? ["--roi", roi] : [])],
+    options.filter(([, value]) => value !== null).flat(),
     ...counters.map(({ kind, name, points }) => [`--${kind}`, `${name}=${points}`]),
   ];
   return lines.map((words) => words.map(String).map(word).join(" ")).join(" \\\n  ");
 }
 
-function python({ fileName, model, grpcUrl, score, iou, classes, roi, counters }) {
+function python({ fileName, model, grpcUrl, score, iou, classes, roi, tile, counters }) {
   const options = [`score=${score}`, `iou=${iou}`];
   if (classes.length) options.push(`classes=[${classes.map((label) => literal(label)).join(", ")}]`);
   if (roi) options.push(`roi=${pair(roi)}`);
+  if (tile) options.push(`tile=${tile}`);
   const [names, shapes] = [["Client"], []];
   for (const [kind, type] of [["line", "Line"], ["zone", "Zone"]]) {
     const made = counters.filter((shape) => shape.kind === kind).map(({ name, points }) => {
@@ -50,7 +53,7 @@ function python({ fileName, model, grpcUrl, score, iou, classes, roi, counters }
     options.push(`${kind}s=${kind}s`);
   }
   const body = counters.length
-    ? [`for result in client.stream(${literal(VIDEO)}, ${options.join(", ")}):`, "    print(result.events)"]
+    ? [`for result in client.stream(${literal(VIDEO)}, ${options.join(", ")}):`, "    for event in result.events:", "        print(event)"]
     : [`found = client.detect(${literal(fileName)}, ${options.join(", ")})`, "print(found.labels, found.boxes_xyxy)"];
   const opening = `with Client(${literal(grpcUrl)}, name=${literal(model.name)}) as client:`;
   return [`from boxcar import ${names.join(", ")}`, "", ...shapes, opening, ...body.map((line) => `    ${line}`)].join("\n");
