@@ -77,6 +77,9 @@ def test_every_shared_format_gives_the_result_of_its_upright_rgb_version(stock, 
     for path in paths:
         gif = path.suffix == ".gif"  # which OpenCV reads only as a video
         upright = (cv2.VideoCapture(str(path)).read()[1] if gif else cv2.imread(str(path)))[..., ::-1]
+        if not gif and (stored := np.atleast_3d(cv2.imread(str(path), cv2.IMREAD_UNCHANGED))).shape[2] == 4:
+            alpha = stored[..., 3:] / np.iinfo(stored.dtype).max  # A viewer shows white behind it.
+            upright = np.rint(upright * alpha + 255 * (1 - alpha)).astype(np.uint8)
         np.testing.assert_allclose(
             decode_image(path.read_bytes()), upright.astype(int), atol=2, err_msg=path.name
         )
