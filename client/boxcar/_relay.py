@@ -7,7 +7,7 @@ import sys
 
 from boxcar.client import Client, RelaySettings
 from boxcar.sources.relay.channel import Channel
-from boxcar.sources.relay.serving import Relay
+from boxcar.sources.relaying import Relay
 from boxcar.sources.workers import Workers
 
 

@@ -9,7 +9,7 @@ import onnxruntime
 from onnx import TensorProto
 from onnxruntime.transformers import float16
 
-from boxcar_build.engines.quantizing.qdq import for_tensorrt
+from boxcar_build.engines.qdq import for_tensorrt
 from boxcar_build.importers.onnx.graph import inputs_of, output_names, producers, set_nodes
 from boxcar_build.importers.onnx.tidying import sort_nodes
 from boxcar_server.spec import Precision

@@ -17,7 +17,7 @@ from onnxruntime import quantization
 
 from boxcar import InvalidInputError
 from boxcar_build.engines.precision import fold_constants
-from boxcar_build.engines.quantizing.qdq import with_qdq_opset
+from boxcar_build.engines.qdq import with_qdq_opset
 from boxcar_build.importers.onnx.graph import attributes_of, producers, upstream
 from boxcar_build.importers.onnx.operators import QDQ
 from boxcar_server.ops.letterbox import letterbox

@@ -1,4 +1,4 @@
-"""The relay's side: it reads the cameras that it is given, and sends their results to the stream."""
+"""A relay's own side: it reads the cameras that it is given, and sends their results to the stream."""
 
 import contextlib
 import logging
