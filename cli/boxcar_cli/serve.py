@@ -21,8 +21,8 @@ def command(
     ] = None,
     host: Annotated[str, typer.Option(help="The address to listen on; 0.0.0.0 for all.")] = "127.0.0.1",
     grpc_port: Annotated[int, typer.Option(help="0 picks a free port, as for the other ports.")] = 8001,
-    http_port: int = 8000,
-    metrics_port: int = 8002,
+    http_port: Annotated[int, typer.Option(help="For Triton's HTTP protocol and health checks.")] = 8000,
+    metrics_port: Annotated[int, typer.Option(help="For Prometheus.")] = 8002,
     web_port: Annotated[
         int | None, typer.Option(help="Also serve a page and POST /detect, for browsers and curl.")
     ] = None,

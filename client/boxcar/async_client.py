@@ -27,15 +27,20 @@ class AsyncClient:
         self._rooms: dict[asyncio.AbstractEventLoop, asyncio.Semaphore] = {}
 
     async def info(self) -> ModelInfo:
+        """As `Client.info`."""
         return await asyncio.to_thread(lambda: self._client.info)
 
     async def detect(self, frame: FrameLike, **options: "Unpack[Options]") -> Detections:
+        """As `Client.detect`."""
         return (await self.detect_batch([frame], **options))[0]
 
     async def detect_batch(
         self, frames: Iterable[FrameLike], **options: "Unpack[Options]"
     ) -> list[Detections]:
-        """It waits while `max_in_flight` calls are unfinished. Leave the frames unchanged meanwhile."""
+        """As `Client.detect_batch`. Leave the frames unchanged until it returns.
+
+        It waits while `max_in_flight` calls are unfinished.
+        """
         call, room = Call(settled(options)), self._room()
         await room.acquire()
         try:
@@ -57,6 +62,7 @@ class AsyncClient:
         return self._client.stream(sources, **options)
 
     async def close(self) -> None:
+        """As `Client.close`."""
         await asyncio.to_thread(self._client.close)
 
     async def __aenter__(self) -> "AsyncClient":

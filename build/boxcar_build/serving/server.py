@@ -5,6 +5,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 from boxcar import BoxcarError
 from boxcar_build.serving.supervisor import Launch, Supervisor
@@ -16,6 +17,14 @@ _IDLE_POLL_S = 0.2
 
 class Server:
     """What `serve` yields. Once it is ready, Triton's warnings go to the `boxcar_build` logger."""
+
+    grpc_url: str
+    http_url: str
+    metrics_url: str
+    web_url: str | None
+    """The page's address, if `web_port` was given."""
+    log_path: Path
+    """The file that holds Triton's log."""
 
     def __init__(self, launch: Launch, watch: Callable[[Supervisor], None]) -> None:
         """`watch` gets a thread of its own once the server is ready."""
@@ -44,7 +53,7 @@ class Server:
 
     @property
     def pid(self) -> int:
-        """Of tritonserver, which leads the process group of its models. A restart changes it."""
+        """The id of tritonserver, which leads the process group of its models. A restart changes it."""
         return self._supervisor.pid
 
     def wait(self) -> None:

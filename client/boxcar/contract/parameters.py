@@ -55,11 +55,15 @@ class ParameterOptions(TypedDict, total=False):
     score: float | Mapping[Any, float] | None
     """One threshold, or one for each label or id, with "*" for the other classes."""
     iou: float | None
+    """A box is suppressed if it overlaps a better one by more than this."""
     max_detections: int | None
+    """From 1 to the cap that the model was built with."""
     classes: Iterable[str | int] | str | int | None
-    """Labels or ids."""
+    """The labels or ids to keep."""
     class_agnostic: bool | None
+    """Whether a box suppresses boxes of other classes too."""
     multi_label: bool | None
+    """Whether one box may have several classes."""
     roi: Sequence[float] | None
     """x1, y1, x2, y2 of the only part of the frame that the network sees."""
 

@@ -36,18 +36,21 @@ class ModelInfo:
 
     labels: tuple[str, ...]
     canvas: Canvas
+    """The network's `height` and `width`, and the `resize` rule that fits a frame into them."""
     defaults: Mapping[str, Any]
     """By request parameter. `max_detections` is also the most that a request may ask for."""
     max_batch: int
+    """The most frames in one request."""
     max_pixels: int
-    """Of one frame."""
+    """The most that one frame may have."""
     max_bytes: int
-    """Of one encoded file."""
+    """The most that one encoded file may have."""
     mask_size: int = 0
     """The side of a mask; 0 for a model without masks."""
     mask_paste: MaskPaste = "box"
     """box: the mask's cells tile the box exactly. torchvision: as its `paste_masks_in_image`."""
     keypoints: int = 0
+    """How many each box has."""
     rotated: bool = False
     """Whether its boxes have an angle."""
 

@@ -40,7 +40,7 @@ class Detections:
     labels: NDArray[np.object_]
     """The name of each row's class, as `str`."""
     size_hw: tuple[int, int]
-    """Of the frame."""
+    """The height and width of the frame."""
     box_masks: NDArray[np.uint8] | None = None
     """(N, M, M): probability × 255 over each box. None unless the server sent masks."""
     keypoints: NDArray[np.float32] | None = None

@@ -9,6 +9,8 @@ Direction = Literal["in", "out"]
 
 @dataclass(frozen=True)
 class Event:
+    """A tracked object crossed a line, or entered or left a zone."""
+
     source: str
     frame: int
     time_s: float
