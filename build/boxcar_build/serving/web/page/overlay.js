@@ -18,14 +18,11 @@ export function paint(canvas, { width, detections, masks, shapes, cursor }) {
   const onScreen = ([x, y]) => [(x * size.width) / width, (y * size.width) / width];
 
   if (masks) pen.drawImage(masks, 0, 0, size.width, size.height);
-  const worstFirst = [...detections].reverse();
-  for (const detection of worstFirst) {
+  for (const detection of [...detections].reverse()) {
     stroke(pen, outlineOf(detection).map(onScreen), true, colourOf(detection.class_id), 2);
     if (detection.keypoints) paintKeypoints(pen, detection, onScreen);
   }
-  for (const { label, score, class_id, box_xyxy } of worstFirst) {
-    tag(pen, size, `${label} ${score.toFixed(2)}`, onScreen(box_xyxy), colourOf(class_id), inkOn(class_id));
-  }
+  paintLabels(pen, size, detections, onScreen);
   for (const shape of shapes) paintShape(pen, size, shape, shape.points.map(onScreen));
   if (cursor) dot(pen, onScreen(cursor), 6, "#fff");
 }
@@ -39,6 +36,21 @@ function outlineOf({ box_xyxy, box_cxcywha }) {
   const upright = cornersOf([-width / 2, -height / 2, width / 2, height / 2]);
   return upright.map(([across, down]) => [x + across * cos - down * sin, y + across * sin + down * cos]);
 }
+
+/** The best choose first: above, inside or below their box. A label that would cover another is left to the list. */
+function paintLabels(pen, size, detections, onScreen) {
+  const taken = [];
+  for (const { label, score, class_id, box_xyxy } of detections) {
+    const text = `${label} ${score.toFixed(2)}`;
+    const [[x, top], , , [, bottom]] = cornersOf(box_xyxy).map(onScreen);
+    const corners = [top, top + TAG_HEIGHT, bottom + TAG_HEIGHT].map((y) => [x, y]);
+    const free = corners.find((corner) => !taken.some(overlaps(placeOf(pen, size, text, corner))));
+    if (free) taken.push(tag(pen, size, text, free, colourOf(class_id), inkOn(class_id)));
+  }
+}
+
+const overlaps = (one) => (other) =>
+  Math.abs(one.top - other.top) < TAG_HEIGHT && one.left < other.left + other.width && other.left < one.left + one.width;
 
 function paintKeypoints(pen, { keypoints, class_id }, onScreen) {
   const seen = keypoints.map((point) => (point[2] > VISIBLE ? onScreen(point) : null));
@@ -97,11 +109,17 @@ function dot(pen, [x, y], radius, fillStyle) {
 }
 
 /** Above a corner, and moved as far as it takes to stay on the photo. */
-function tag(pen, size, text, [x, y], colour, ink) {
+function placeOf(pen, size, text, [x, y]) {
   const width = pen.measureText(text).width + 10;
-  const [left, top] = [Math.max(0, Math.min(x - 1, size.width - width)), Math.max(0, y - TAG_HEIGHT)];
+  const left = Math.max(0, Math.min(x - 1, size.width - width));
+  return { left, top: Math.max(0, Math.min(y, size.height) - TAG_HEIGHT), width };
+}
+
+function tag(pen, size, text, corner, colour, ink) {
+  const { left, top, width } = placeOf(pen, size, text, corner);
   pen.beginPath();
   pen.roundRect(left, top, width, TAG_HEIGHT, 3);
   Object.assign(pen, { fillStyle: colour }).fill();
   Object.assign(pen, { fillStyle: ink }).fillText(text, left + 5, top + TAG_HEIGHT / 2 + 0.5);
+  return { left, top, width };
 }
