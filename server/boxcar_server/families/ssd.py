@@ -55,7 +55,10 @@ def read(outputs: Mapping[str, Array], spec: Spec) -> Head:
         return Head(boxes=boxes, scores=scores)
     count = sum(each.rows * each.columns * len(each.sizes) for each in maps)
     if count != boxes.shape[1]:
-        raise InvalidInputError(f"`head.priors` lists {count} priors, and the model has {boxes.shape[1]}.")
+        raise InvalidInputError(
+            f"`head.priors` lists {count} priors, and the model has {boxes.shape[1]}. List the maps and "
+            "sizes that it was trained with, at this input size."
+        )
     priors = _priors(maps, spec.input.height, spec.input.width, clip=bool(spec.head.clip_priors))
     centre, size = spec.head.variances or VARIANCES
     return Head(boxes=boxes, scores=scores, anchors_cxcywh=priors, variances=(centre, centre, size, size))

@@ -55,7 +55,10 @@ def label_columns(
             )
         return labels
     if background >= columns:
-        raise InvalidInputError(f"`head.background` is {background}, but its scores are 0 to {columns - 1}.")
+        raise InvalidInputError(
+            f"`head.background` is {background}, but its scores are 0 to {columns - 1}. Give one of those, "
+            "or -1 for none."
+        )
     classes = columns - (background >= 0)
     if not classes:
         raise InvalidInputError("Its only score would be the background. Set `head.background` to -1.")

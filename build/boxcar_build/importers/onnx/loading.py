@@ -43,7 +43,8 @@ def load_model(path: Path) -> onnx.ModelProto:
     files = [path, *(path.parent / name for name in _locations(model))]
     if sum(file.stat().st_size for file in files if file.is_file()) > MAX_BYTES:
         raise InvalidInputError(
-            f"{path} is over 2 GB with its external data, which is more than Boxcar takes."
+            f"{path} is over 2 GB with its external data, which is more than Boxcar takes. Export a smaller "
+            "model."
         )
     try:
         onnx.load_external_data_for_model(model, str(path.parent))
@@ -75,7 +76,9 @@ def _parse(path: Path) -> onnx.ModelProto:
             if model.graph.node and model.opset_import and _holds_text(model.graph):
                 return model
     except OSError as error:
-        raise InvalidInputError(f"Cannot read {path}: {error.strerror}.") from error
+        raise InvalidInputError(
+            f"Cannot read {path}: {error.strerror}. Give a file that this user can read."
+        ) from error
     except DecodeError:
         pass
     raise InvalidInputError(f"{path} is {_identify(path, start)}.")
@@ -98,7 +101,7 @@ def _identify(path: Path, start: bytes) -> str:
     if path.suffix.lower() in SUFFIXES:
         return SUFFIXES[path.suffix.lower()]
     if path.stat().st_size > MAX_BYTES:
-        return "over 2 GB, which no ONNX file is"
+        return f"over 2 GB, which no ONNX file is. {EXPORT}"
     if start.startswith(b"\x08"):
         return "a truncated or damaged ONNX file. Download or export it again"
     return f"not an ONNX file. {EXPORT}"

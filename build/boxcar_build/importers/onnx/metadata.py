@@ -23,4 +23,7 @@ def literal(metadata: Mapping[str, str], key: str) -> Any:
 
 def check_task(metadata: Mapping[str, str]) -> None:
     if does := OTHER_TASKS.get(metadata.get("task", "")):
-        raise InvalidInputError(f"This model {does}. Boxcar serves boxes, with masks or keypoints.")
+        raise InvalidInputError(
+            f"This model {does}, and finds no boxes. Give one that was trained for the task detect, segment, "
+            "pose or obb."
+        )

@@ -41,7 +41,7 @@ def _download(repo: str, revision: str | None, file: Path) -> Path:
     import huggingface_hub
 
     if file.is_absolute() or ".." in file.parts:
-        raise InvalidInputError(f"{file} lies outside the repository {repo}.")
+        raise InvalidInputError(f"{file} lies outside the repository {repo}. Name a file inside it.")
     # The hub's own cache is made of links, through which onnx refuses to read external data.
     folder = cache_dir() / "hub" / repo / (revision or "main")
     try:

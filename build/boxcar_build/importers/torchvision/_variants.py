@@ -23,6 +23,7 @@ VARIANTS = (
     "maskrcnn_resnet50_fpn_v2",
 )
 _CLASS_WEIGHTS = "roi_heads.box_predictor.cls_score.weight"
+_SAVE_AGAIN = "Save the weights with torch.save(model.state_dict(), FILE)."
 _OTHER_ROUTE = "For a model with other parts, pass the module itself to boxcar_build.build()."
 
 
@@ -69,18 +70,21 @@ def _read_state(path: Path) -> dict[str, torch.Tensor]:
     """A state dict, bare or in a training checkpoint, less the prefix that a wrapper gave its keys."""
     saved = _read_file(path)
     if not isinstance(saved, Mapping):
-        raise InvalidInputError(f"{path} holds a {type(saved).__name__}, not a state dict")
+        raise InvalidInputError(f"{path} holds a {type(saved).__name__}, not a state dict. {_SAVE_AGAIN}")
     state = next((saved[key] for key in ("model", "state_dict", "model_state_dict") if key in saved), saved)
     names = [str(key) for key in state] if isinstance(state, Mapping) else []
     prefixes = [name.removesuffix(_CLASS_WEIGHTS) for name in names if name.endswith(_CLASS_WEIGHTS)]
     if not prefixes:
-        raise InvalidInputError(f"{path} holds no torchvision R-CNN: it has no {_CLASS_WEIGHTS}")
+        raise InvalidInputError(
+            f"{path} holds no torchvision R-CNN: it has no {_CLASS_WEIGHTS}. Export other detectors to ONNX "
+            "and build from that file."
+        )
     return {str(key).removeprefix(prefixes[0]): value for key, value in state.items()}
 
 
 def _read_file(path: Path) -> Any:
     if not path.is_file():
-        raise InvalidInputError(f"the weights file {path} does not exist")
+        raise InvalidInputError(f"the weights file {path} does not exist. Correct the path in --weights.")
     try:
         if path.suffix.lower() == ".safetensors":
             return safetensors.torch.load_file(path)

@@ -3,6 +3,7 @@
 import numpy as np
 import onnxruntime
 import pytest
+from onnxruntime.quantization import QuantType, quantize_dynamic
 from PIL import Image
 
 from support.accuracy import assert_expected_accuracy, expected_accuracy, measure_accuracy
@@ -23,6 +24,14 @@ def test_accuracy_is_that_of_the_model(name, data):
 def test_on_a_gpu_with_no_flags(name, data):
     within = 0.01 if name.endswith("qdq") else 0.005
     assert assert_expected_accuracy(f"{name}.onnx", data, on_a_gpu_within=within).device == "gpu"
+
+
+@pytest.mark.gpu
+def test_a_dynamically_quantised_file_scores_on_a_gpu_as_on_the_cpu(data, tmp_path):
+    path = tmp_path / "dynamic.onnx"
+    quantize_dynamic(data / "models" / "yolov8n.onnx", path, weight_type=QuantType.QUInt8)
+    on_gpu, on_cpu = (measure_accuracy(path, data, device=device)[1] for device in ("gpu", "cpu"))
+    assert on_gpu.box_ap == pytest.approx(on_cpu.box_ap, abs=0.01)
 
 
 def test_freed_of_its_baked_threshold_a_model_scores_higher(data):
