@@ -225,7 +225,8 @@ class Client:
         transport = self._settings["transport"]
         if transport not in ("auto", "packets") or call.options.get("tile"):
             return None
-        return PacketRoute(self._retrier, call, insists=transport == "packets", timeout_s=self._timeout_s)
+        hint, insists = self._scheduler.shrink_hint, transport == "packets"
+        return PacketRoute(self._retrier, call, hint, insists=insists, timeout_s=self._timeout_s)
 
     def _sender(self, call: Call) -> Scheduler | Tiler:
         return self._tiler if call.options.get("tile") else self._scheduler

@@ -10,6 +10,7 @@ from boxcar.contract import errors, packets
 from boxcar.contract.packets import Parcel, Report, Shipment
 from boxcar.contract.wire import ModelInfo
 from boxcar.transport.calls import Call
+from boxcar.transport.hints import ShrinkHint
 from boxcar.transport.link import Outputs
 from boxcar.transport.options import Question
 from boxcar.transport.replica import Replica
@@ -48,8 +49,10 @@ class RemoteDecoder:
 
 
 class PacketRoute:
-    def __init__(self, retrier: Retrier, call: Call, *, insists: bool, timeout_s: float) -> None:
-        self.insists = insists
+    def __init__(
+        self, retrier: Retrier, call: Call, shrink_hint: ShrinkHint, *, insists: bool, timeout_s: float
+    ) -> None:
+        self.insists, self.shrink_hint = insists, shrink_hint
         self.share = 0, 1
         """Which of how many processes of the client this is. Each keeps to its own of the server's."""
         self._retrier, self._call, self._timeout_s = retrier, call, timeout_s

@@ -12,8 +12,10 @@ from boxcar import AuthenticationError, BoxcarError, Client, InvalidInputError
 from boxcar_build import serve
 from boxcar_build.serving.access import plan_access
 from support.answers import numbered_frame
+from support.coded import patch_seen, patches
 from support.commands import FREE_PORTS, boxcar, run_boxcar, running, write_certificate
 from support.guarded import HTTP_CALLS, answering
+from support.operating import counted, fetch, wait_until
 
 KEY = "s3same=,:$(open)"
 ON_LOOPBACK = [group for group in HTTP_CALLS if group not in ("trace", "logging")]
@@ -92,8 +94,13 @@ def test_the_client_works_through_tls_and_a_key_file(toy_model, tmp_path, monkey
         for url in (server.grpc_url, server.http_url):
             with Client(url, api_key=KEY, ca_file=tmp_path / "tls.crt") as client:
                 assert list(client.detect(numbered_frame(1)).labels) == ["green"]
+            with Client(url, api_key=KEY, ca_file=tmp_path / "tls.crt", transport="packets") as client:
+                results = client.stream(patches(tmp_path / "clip.mp4", 3))
+                assert [patch_seen(result.detections)[0] for result in results] == [0, 1, 2]
             with pytest.raises(AuthenticationError):
                 Client(url, ca_file=tmp_path / "tls.crt").detect(numbered_frame(1))
+        wait_until(lambda: counted(server, "boxcar_decoded_packets_total") == 6, 20)
+        assert fetch(server.http_url + "/v2/models/detector_packets_0/infer", "{}")[0] == 403
         variables = {"BOXCAR_API_KEY": KEY, "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH": "tls.crt"}
         arguments = "verify", toy_model, "--url", server.grpc_url
         assert "at every stage" in run_boxcar(*arguments, cwd=tmp_path, env=os.environ | variables).stdout

@@ -226,6 +226,9 @@ class Courier:
             outcomes = list(report.outcomes)
             sizes_hw = [(height, width) for outcome in outcomes for _, height, width in outcome.frames]
             found = unpack(outputs, info, sizes_hw) if sizes_hw else []
+            for load, outcome in zip(loads, outcomes, strict=True):
+                if outcome.frames:
+                    self.route.shrink_hint.consider(info.canvas, outcome.frames[0][1:], load.outlet.region)
         with self.lock:
             rows = iter(found)
             for load, outcome in zip(loads, outcomes, strict=True):
@@ -286,6 +289,8 @@ def _load(outlet: Outlet, run: Run) -> _Load:
     assert decoder is not None
     taken = run.take(outlet.room)
     ending = Ending.FLUSH if run.flushed else Ending.NONE
-    parcel = Parcel(decoder.token, decoder.sequence, outlet.coding, taken, ending, outlet.roi)
+    parcel = Parcel(
+        decoder.token, decoder.sequence, outlet.coding, taken, ending, outlet.region or (0, 0, 0, 0)
+    )
     decoder.sequence += 1
     return _Load(outlet, run, parcel)

@@ -29,7 +29,7 @@ class Outlet:
 
     def __init__(self, courier: "Courier", inlet: Inlet, video: "Video", coding: Coding) -> None:
         self.coding, self.live = coding, video.live
-        self.roi: tuple[int, int, int, int] = inlet.feed.treatment.roi or (0, 0, 0, 0)
+        self.region = inlet.feed.treatment.roi
         self.runs: deque[Run] = deque()
         self.refusal: Refused | None = None
         self.closed = False

@@ -1,0 +1,83 @@
+"""Steps answer late, and still give each request exactly one response."""
+
+import threading
+from concurrent.futures import wait
+
+import numpy as np
+import pytest
+
+from boxcar_build import build, serve
+from support.answers import assert_answers_frame, encode, numbered_frame
+from support.operating import counted, wait_until
+from support.repositories import gated_repository, held
+from support.stock import files, frames, plain_triton, stock_client
+from support.toy import write_toy_model
+
+# Every third batch fails, by turns as it is submitted and as it is collected.
+FAULTS = """
+import itertools
+from boxcar_server.runtime.cpu_slot import CpuSlot
+
+def failing(method, first):
+    calls = itertools.count()
+    def call(*args, **options):
+        if os.path.exists({flag!r}) and next(calls) % 6 == first:
+            raise RuntimeError("planted")
+        return method(*args, **options)
+    return call
+
+CpuSlot.submit, CpuSlot.collect = failing(CpuSlot.submit, 0), failing(CpuSlot.collect, 3)
+"""
+
+
+def test_a_fault_fails_only_its_batch_and_a_stop_answers_the_rest(toy_model, tmp_path):
+    keys = {"topology": "fused", "limits": {"max_batch": 2}, "serving": {"slots": 3}}
+    repository = gated_repository(toy_model, tmp_path / "models", **keys)
+    script = repository / "detector_fused/1/model.py"
+    script.write_text(script.read_text() + FAULTS.format(flag=str(repository / ".faults")))
+    with serve(repository) as server, stock_client(server) as client:
+
+        def send(count):
+            return [
+                files(client, encode(frame, "PNG")) if number % 2 else frames(client, frame)
+                for number, frame in enumerate(map(numbered_frame, range(count)))
+            ]
+
+        with held(repository, "faults"):
+            wait(futures := send(48))
+        errors = [future.exception() for future in futures if future.exception()]
+        assert 0 < len(errors) < len(futures)
+        assert all("planted" in error.message() for error in errors)
+        for number, future in enumerate(futures):
+            if not future.exception():
+                assert_answers_frame(future.result(), number)
+        wait_until(lambda: counted(server, "boxcar_requests_in_flight") == 0)
+
+        with held(repository, "detector_fused"):
+            futures = send(24)
+            wait_until(lambda: counted(server, "nv_inference_pending_request_count", "detector_fused") >= 8)
+            (stopping := threading.Thread(target=lambda: server.stop(drain_s=120))).start()
+        stopping.join()
+        for number, future in enumerate(futures):
+            assert_answers_frame(future.result(), number)
+
+
+@pytest.mark.gpu
+def test_an_ensemble_under_plain_triton_with_too_small_a_pool_is_never_wrong(tmp_path):
+    """Triton's default pool of 64 MiB holds the pixels of a request of 4 frames, but not of 16."""
+    model = write_toy_model(tmp_path / "large.onnx", size=640)
+    build(model, tmp_path / "models", topology="ensemble", precision="fp32", limits={"max_batch": 16})
+    batches = np.zeros((12, 16, 640, 640, 3), np.uint8)
+    for request in range(len(batches)):
+        batches[request, :, 8:16, 8 + 32 * request : 16 + 32 * request, request % 3] = 255
+    with plain_triton(tmp_path / "models", tmp_path) as server, stock_client(server) as client:
+        assert frames(client, batches[0, 0]).result()["detection_classes"].tolist() == [[0]]
+        futures = [frames(client, *batch[: 4 if index % 2 else 16]) for index, batch in enumerate(batches)]
+        wait(futures)
+    assert any(future.exception() for future in futures)
+    for request, future in enumerate(futures):
+        if error := future.exception():
+            assert "memory pool is full" in error.message()
+        else:
+            assert {*future.result()["detection_classes"].flat} == {request % 3}
+            assert np.allclose(future.result()["detection_boxes"][..., 0], 6 + 32 * request, atol=0.1)
