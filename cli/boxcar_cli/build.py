@@ -28,7 +28,9 @@ def command(
     size: Annotated[str | None, _option("The network's input size.", "SIDE", "HEIGHTxWIDTH")] = None,
     max_batch: Annotated[int | None, _option("Frames in one request, and in one run of the engine.")] = None,
     max_detections: Annotated[int | None, _option("The most detections in one frame.")] = None,
-    precision: Annotated[str | None, _option("The engine's precision.", "fp32", "fp16", "int8", "fp8")] = None,
+    precision: Annotated[
+        str | None, _option("The engine's precision.", "fp32", "fp16", "int8", "fp8")
+    ] = None,
     calibrate: Annotated[
         str | None, _option("Pictures or videos that set the scales of int8 or fp8.", metavar="DIR")
     ] = None,
