@@ -1,7 +1,7 @@
 """The pages' `boxcar` commands and Python, run on real Triton. The toy model stands in for every ONNX file.
 
 An example that cannot run here is still checked for its flags or its syntax.
-docs/rest.md has tests of its own for its shell blocks.
+docs/rest.md and the tutorial have tests of their own for their shell blocks.
 """
 
 import ast
@@ -39,7 +39,8 @@ LABELS = ("person", "car", "dog")
 
 def commands():
     """Each once, though several pages may show it."""
-    text = "\n".join(code for page in PAGES for _, code in blocks(page)).replace("\\\n", " ")
+    pages = (page for page in PAGES if page != "docs/tutorial.md")
+    text = "\n".join(code for page in pages for _, code in blocks(page)).replace("\\\n", " ")
     lines = re.findall(r"^(?:\$ )?(?:uv run )?(?:\w+=(?:\$\(.*?\)|\S+) )*(boxcar \w.*)", text, re.MULTILINE)
     lines = (re.sub(r"(?<!\S)[\w.-]+\.onnx", "model.onnx", line) for line in lines)
     return sorted({shlex.join(shlex.split(line, comments=True)) for line in lines})
@@ -102,7 +103,7 @@ def localized(originals, server, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("line", [line for line in commands() if not CANNOT_RUN.search(line)])
 def test_a_command_runs(line, localized):
-    _, name, *arguments = shlex.split(localized(line))
+    _, name, *arguments = shlex.split(localized(line).replace("--web-port 8003", "--web-port 0"))
     if name == "serve":
         with running(boxcar(name, *FREE_PORTS, *arguments)) as started:
             assert is_ready(started)
