@@ -18,6 +18,7 @@ import boxcar_cli
 import boxcar_server
 from boxcar.contract import wire as _wire
 from boxcar.contract.fingerprint import FINGERPRINT, fingerprint
+from boxcar.contract.parameters import PARAMETERS
 from boxcar.transport.options import Options
 from boxcar.transport.replica import Transport
 from boxcar_build.importers.detr import DEFAULT_MODEL
@@ -146,10 +147,11 @@ def test_models_and_tensors(toy_model, tmp_path, topology):
     boxcar_build.build(toy_model, tmp_path, topology=topology, outputs=typing.get_args(Output), device="cpu")
     configs = [config_of(tmp_path, folder.name) for folder in tmp_path.glob("[!.]*")]
     lines = [line for config in configs if config.platform == "ensemble" for line in tensors(config)]
-    assert_pinned("models", [*lines, f"a pose model's output {_wire.KEYPOINTS}"])
+    lines += [f"a pose model's output {_wire.KEYPOINTS}", f"a rotated model's output {_wire.ROTATED_BOXES}"]
+    assert_pinned("models", lines)
 
 
-def test_parameters_and_metrics(toy_server):
+def test_parameters_and_metrics(toy_server, served, toy_model):
     config = json.loads(fetch(f"{toy_server.http_url}/v2/models/detector/config")[1])
     published = config["parameters"]["boxcar"]["string_value"]
     info = _wire.info_from_json(published)
@@ -157,7 +159,9 @@ def test_parameters_and_metrics(toy_server):
     lines += [f"published canvas.{field.name}" for field in dataclasses.fields(info.canvas)]
     lines += [f"parameter {name} = {json.dumps(value)}" for name, value in info.defaults.items()]
     lines += [f"parameter {FINGERPRINT} of the toy model = {fingerprint(info)}"]
-    metrics = re.findall(r"^(boxcar_\w+\{.*\}) ", fetch(toy_server.metrics_url)[1], re.MULTILINE)
+    lines += [f"parameter {parameter.name}" for parameter in PARAMETERS]
+    pages = (fetch(server.metrics_url)[1] for server in (toy_server, served(toy_model, topology="ensemble")))
+    metrics = re.findall(r"^(boxcar_\w+\{.*\}) ", "".join(pages), re.MULTILINE)
     assert_pinned("wire", lines + [f"metric {name}" for name in metrics])
 
 

@@ -12,6 +12,7 @@ MAX_BYTES = 16 << 20
 _PREFIX = re.compile(r"^[IWE]\d{4} [\d:.]+ \d+ [\w.]+:\d+\] ", re.MULTILINE)
 _LOAD_FAILURE = re.compile(r"failed to load '(.+?)' version \d+: (?:[A-Za-z ]+: )?(.*)", re.DOTALL)
 _NO_GPU = re.compile(r"CudaDriverHelper|CUDA driver|CUDA-capable|pinned system memory|CUDA memory pool")
+_NO_STREAM = re.compile(r"unable to create stream for \S+ (CUDA driver version|no CUDA-capable)")
 _STICKY_CUDA_ERROR = re.compile(
     r"^E\d{4} \S+ \d+ logging\.cc:\d+\] .*(illegal memory access|illegal instruction|misaligned address"
     r"|unspecified launch failure|device-side assert|uncorrectable ECC)"
@@ -48,7 +49,8 @@ class Log:
 
 
 def is_info(line: str) -> bool:
-    return line.startswith(("I", "Signal (")) or not line.strip()
+    """Without a GPU, Triton logs a harmless error for each ensemble that it loads."""
+    return line.startswith(("I", "Signal (")) or not line.strip() or bool(_NO_STREAM.search(line))
 
 
 def has_parsed_flags(lines: Sequence[str]) -> bool:
