@@ -1,5 +1,6 @@
 """The chart on a real API server, whose own controllers make the pods. No node runs them."""
 
+import contextlib
 import json
 from pathlib import Path
 
@@ -43,6 +44,16 @@ def images(cluster):
     return sorted(pod["spec"]["containers"][0]["image"] for pod in listed(cluster, "pods"))
 
 
+def images_once_ready(cluster):
+    """Report each pod ready, as a kubelet would, and since long enough for a rollout to go on."""
+    ready = {"type": "Ready", "status": "True", "lastTransitionTime": "2020-01-01T00:00:00Z"}
+    for pod in listed(cluster, "pods"):
+        path = f"/api/v1/namespaces/vision/pods/{pod['metadata']['name']}/status"
+        with contextlib.suppress(AssertionError):  # The rollout has deleted it meanwhile.
+            cluster.call(path, {"status": {"phase": "Running", "conditions": [ready]}}, "PATCH")
+    return images(cluster)
+
+
 def served_name(cluster):
     (config,) = listed(cluster, "configmaps")
     return json.loads(config["data"]["boxcar.yaml"])["name"]
@@ -57,10 +68,11 @@ def test_install_upgrade_roll_back_and_uninstall_under_restricted(cluster):
     assert {port["name"] for port in service["spec"]["ports"]} == {"http", "grpc", "web"}
     assert headless["spec"]["clusterIP"] == "None"
 
-    # No pod can become ready here, so the rollout adds one and must keep both old ones.
+    # The new pod is not ready, so the rollout must keep both old ones.
     cluster.helm("upgrade", "demo", CHART, "--namespace=vision", values=EVERY_VALUE)
     wait_until(lambda: "boxcar:1.0" in images(cluster))
     assert (images(cluster), served_name(cluster)) == (["boxcar:0.1.0"] * 2 + ["boxcar:1.0"], "patches")
+    wait_until(lambda: images_once_ready(cluster) == ["boxcar:1.0"] * 2)
     assert len(listed(cluster, "horizontalpodautoscalers")) == len(listed(cluster, "servicemonitors")) == 1
 
     # As the autoscaler does. Neither an upgrade nor a rollback may then undo its work or trip over it.
@@ -75,7 +87,7 @@ def test_install_upgrade_roll_back_and_uninstall_under_restricted(cluster):
 
     # The first revision names a count, which Helm takes back only when it is told to.
     cluster.helm("rollback", "demo", "1", "--namespace=vision", "--force-conflicts")
-    wait_until(lambda: images(cluster) == ["boxcar:0.1.0"] * 2)
+    wait_until(lambda: images_once_ready(cluster) == ["boxcar:0.1.0"] * 2)
     assert served_name(cluster) == "detector"
     assert listed(cluster, "horizontalpodautoscalers") == listed(cluster, "servicemonitors") == []
 

@@ -31,7 +31,9 @@ def test_profiles_add_services_and_all_listen_on_loopback():
         assert all(Path(mount["source"]).exists() for mount in service["volumes"] if mount["type"] == "bind")
     (gpus,) = everything["gpu"]["deploy"]["resources"]["reservations"]["devices"]
     assert {"compute", "video"} <= {*gpus["capabilities"]}
-    targets = re.findall(r"^FROM \S+ AS (\w+)", (DEPLOY / "Dockerfile").read_text(), re.MULTILINE)
+    dockerfile = (DEPLOY / "Dockerfile").read_text()
+    assert "NVIDIA_DRIVER_CAPABILITIES=compute,utility,video" in dockerfile.partition(" AS gpu\n")[2]
+    targets = re.findall(r"^FROM \S+ AS (\w+)", dockerfile, re.MULTILINE)
     assert {everything[name]["build"]["target"] for name in ("gpu", "cpu")} <= {*targets}
 
 

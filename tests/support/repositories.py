@@ -70,6 +70,7 @@ def gated_repository(model, folder, **spec_keys):
 @contextlib.contextmanager
 def held(repository, model):
     """Stands in for a step that cannot keep up, with no dependence on timing."""
+    assert (repository / model).is_dir()
     (flag := repository / f".{model}").touch()
     try:
         yield

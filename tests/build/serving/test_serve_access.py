@@ -103,7 +103,7 @@ def test_the_client_works_through_tls_and_a_key_file(toy_model, tmp_path, monkey
         assert fetch(server.http_url + "/v2/models/detector_packets_0/infer", "{}")[0] == 403
         variables = {"BOXCAR_API_KEY": KEY, "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH": "tls.crt"}
         arguments = "verify", toy_model, "--url", server.grpc_url
-        assert "at every stage" in run_boxcar(*arguments, cwd=tmp_path, env=os.environ | variables).stdout
+        assert "answers match" in run_boxcar(*arguments, cwd=tmp_path, env=os.environ | variables).stdout
         with pytest.raises(BoxcarError):
             plain = server.grpc_url.replace("grpcs", "grpc")
             Client(plain, api_key=KEY, connect_timeout_s=0.3).detect(numbered_frame(1))

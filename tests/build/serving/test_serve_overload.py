@@ -22,7 +22,7 @@ QUEUE, INSTANCES = 12, 2
 @pytest.fixture(scope="module")
 def gated(toy_model, tmp_path_factory):
     keys = {"limits": {"max_batch": 1}, "serving": {"max_queue": QUEUE, "instances": INSTANCES}}
-    return gated_repository(toy_model, tmp_path_factory.mktemp("gated"), **keys)
+    return gated_repository(toy_model, tmp_path_factory.mktemp("gated"), topology="ensemble", **keys)
 
 
 @pytest.fixture(scope="module")
@@ -61,9 +61,10 @@ def test_a_request_that_waited_too_long_is_refused(server, gated):
     assert all("UNAVAILABLE" in error.status() and "timeout" in error.message() for error in errors)
 
 
+@pytest.mark.gpu
 def test_tensors_that_overflow_the_cuda_pool_still_give_their_own_answers(tmp_path):
     model = write_toy_model(tmp_path / "large.onnx", size=640)
-    build(model, tmp_path / "models", precision="fp32", limits={"max_batch": 16})
+    build(model, tmp_path / "models", topology="ensemble", precision="fp32", limits={"max_batch": 16})
     batches = np.zeros((3, 16, 640, 640, 3), np.uint8)
     for request, index in np.ndindex(3, 16):
         batches[request, index, 8:16, 8 + 32 * index : 16 + 32 * index, request] = 255

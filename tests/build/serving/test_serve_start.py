@@ -127,14 +127,16 @@ def test_a_plans_instances_get_a_thread_each(toy_server):
 def test_each_gpu_gets_a_pool_for_the_detectors_on_it(toy_server, monkeypatch):
     monkeypatch.setattr(hardware, "gpus", lambda: [hardware.Gpu("any", "9.0", 4)] * 3)
 
-    def on(*gpus):
-        serving = Serving(gpus=gpus, max_queue=1000)
-        return toy_server.detectors[0].model_copy(update={"device": "gpu", "serving": serving})
+    def on(*gpus, topology="ensemble"):
+        serving = Serving(gpus=gpus, instances=16)
+        keys = {"device": "gpu", "topology": topology, "serving": serving}
+        return toy_server.detectors[0].model_copy(update=keys)
 
-    sizes = pool_sizes([on(0, 2), on(2)])
-    queued_pixels = 1000 * 8 * 3 * 64 * 64 * 2
+    sizes, default = pool_sizes([on(0, 2), on(2)]), 64 << 20
+    a_batch_each = 16 * 8 * 3 * 64 * 64 * 2
     assert sizes.keys() == {0, 2}
-    assert queued_pixels < sizes[0] < sizes[2] - queued_pixels
-    assert pool_sizes([on(1)] * 9) == {1: 1 << 30}
+    assert default + a_batch_each < sizes[0] < sizes[2] - a_batch_each
+    assert pool_sizes([on(1, topology="fused")]) == {1: default}
+    assert pool_sizes([on(1)] * 99) == {1: 1 << 30}
     with pytest.raises(BoxcarError, match="is for GPU 99, but this machine has 3"):
         tuning_flags(find_triton(), [on(99)], alone=True, client_shm=True)

@@ -118,7 +118,8 @@ def test_masks_are_painted_where_the_client_puts_them(visit, front):
     expect_found(page, [RED, GREEN, BLUE])
     assert page.locator("#photo").evaluate("photo => photo.naturalWidth") == 640
     alpha = page.locator("#overlay").evaluate(
-        "canvas => canvas.getContext('2d').getImageData(0, 0, 640, 640).data.filter((_, at) => at % 4 == 3).join()"
+        "canvas => canvas.getContext('2d').getImageData(0, 0, 640, 640)"
+        ".data.filter((_, at) => at % 4 == 3).join()"
     )
     alpha = np.array(alpha.split(","), int).reshape(640, 640)
     with Client(front.grpc_url, api_key=KEY) as client:
