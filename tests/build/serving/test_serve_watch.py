@@ -139,13 +139,13 @@ def test_a_request_between_two_steps_ends_on_the_build_that_it_began_on(toy_mode
             early = [stock.frames(client, frame)]
             while not waiting_requests(server, "detector_backbone_g1"):
                 early.append(stock.frames(client, frame))
-            build(larger, repository, **SMALL)
+            build(larger, repository, topology="fused", overwrite=True, **SMALL)
             said("new build of detector is live")
             assert stock.frames(client, frame).result()["num_detections"] == 4
         assert {answer.result()["num_detections"].item() for answer in early} == {1}
 
-        wait_until(lambda: len(psutil.Process(server.pid).children()) == 1)
-        psutil.Process(server.pid).children()[0].kill()
+        wait_until(lambda: not processes_of(server.pid, "detector_backbone_g1"))
+        processes_of(server.pid, "detector_fused_g2")[0].kill()
         said("A model process died")
 
 
