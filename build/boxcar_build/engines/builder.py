@@ -34,7 +34,8 @@ def engine_files(spec: Spec, network: str, graph: onnx.ModelProto) -> dict[str, 
     """By suffix, the plan of a graph that is in its precision already, and TensorRT-RTX's kernels for it."""
     sizes, serialized = engine_batches(spec, network), graph.SerializeToString()
     # Fixed-shape profiles run faster (docs/performance.md), but Triton's own backend needs one for all.
-    batches = [(size, size) for size in sizes] if spec.backend == "python" else [(1, sizes[-1])]
+    # Every context also loads the first profile's kernels, so that is the one which all slots use.
+    batches = [(size, size) for size in sizes[::-1]] if spec.backend == "python" else [(1, sizes[-1])]
     key = _shared_key([cache.digest(serialized), spec.precision, batches, cache.file_digest(Path(__file__))])
     if not (files := cache.load_files(key)):
         files = {".plan": _build(serialized, spec.precision, batches)}

@@ -12,6 +12,8 @@ from boxcar_server.stages.stage import FRAMES, TABLE, LoadNetwork, Tensors, run_
 class CpuSlot:
     """The thread that collects a batch computes it."""
 
+    fewest_frames = 1
+
     def __init__(self, program: Program, load: LoadNetwork) -> None:
         self.stages, self._program = program.stages(load), program
         self._inputs: Tensors = {}

@@ -97,7 +97,7 @@ class Engine:
             raise BoxcarError("TensorRT cannot run this engine on this GPU; its reason is in the lines above")
         if self._engine.num_optimization_profiles > 1:  # a plan for Triton's own backend has one for all
             stream = cupy().cuda.get_current_stream()
-            context.set_optimization_profile_async(self._sizes.index(frames), stream.ptr)
+            context.set_optimization_profile_async(self._profile_for(frames), stream.ptr)
         context.set_device_memory(self._workspace.data.ptr, self._workspace.nbytes)
         for name, shape in self._network.inputs.items():
             if not context.set_input_shape(name, (frames, *shape)):
@@ -107,9 +107,15 @@ class Engine:
                 )
         return context
 
+    def _profile_for(self, frames: int) -> int:
+        (name,) = self._network.inputs
+        profiles = range(self._engine.num_optimization_profiles)
+        largest = [self._engine.get_tensor_profile_shape(name, profile)[2][0] for profile in profiles]
+        return largest.index(frames) if frames in largest else 0
+
 
 def engine_batches(spec: Spec, name: str) -> list[int]:
-    """The batch sizes that a network's engine runs at, in the order of its profiles."""
+    """The batch sizes that a network's engine runs at, rising."""
     return batch_buckets(spec.limits.pooled_batch) if spec.networks[name].batches else [1]
 
 

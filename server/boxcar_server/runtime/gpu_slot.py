@@ -21,12 +21,15 @@ from boxcar_server.stages.stage import TABLE, LoadNetwork, Tensors, run_stages
 class GpuSlot:
     """Captures the stages as one CUDA graph for each batch bucket, and from then on only replays them."""
 
-    def __init__(self, spec: Spec, program: Program, load: LoadNetwork) -> None:
+    def __init__(self, spec: Spec, program: Program, load: LoadNetwork, *, only_full: bool = False) -> None:
+        """With `only_full` it has the largest bucket alone, which saves an engine's context for each other."""
         cp, most = cupy(), spec.limits.pooled_batch
         self.stream, self._program = cp.cuda.Stream(non_blocking=True), program
         self._inputs_read = cp.cuda.Event(disable_timing=True)
         self._finished = cp.cuda.Event(block=True, disable_timing=True)
-        self._buckets = batch_buckets(most)
+        *smaller, _ = buckets = batch_buckets(most)
+        self._buckets = [most] if only_full else buckets
+        self.fewest_frames = max(smaller, default=0) + 1 if only_full else 1
         self._host_table = pinned((most, row_words(len(spec.labels))), "int32")
         self._results: dict[str, Array] = {}
         self._outputs: Tensors = {}

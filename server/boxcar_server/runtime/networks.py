@@ -23,6 +23,10 @@ class SharedNetworks:
         self._spec, self._folder = spec, folder
         self._loaded: dict[str, Callable[[Tensors], Tensors]] = {}
 
+    @property
+    def any_loaded(self) -> bool:
+        return bool(self._loaded)
+
     def load(self, name: str) -> Callable[[Tensors], Tensors]:
         if first := self._loaded.get(name):
             return first.sibling() if isinstance(first, Engine) else first

@@ -33,6 +33,8 @@ class Slot(Protocol):
     """Call `submit` and `collect` in turn, from any thread, and `close` at the end."""
 
     stages: list[Stage]
+    fewest_frames: int
+    """A smaller batch would be padded more than it need be, so it goes to another slot."""
 
     def submit(self, batch: Sequence[Work]) -> None:
         """Start on a batch, without waiting for it."""

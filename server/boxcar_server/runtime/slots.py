@@ -28,4 +28,6 @@ def open_slots(spec: Spec, folder: Path, program: Program, count: int) -> list[S
     if spec.serving.slots is None:
         room = cupy().cuda.Device().mem_info[1] * _SHARE_OF_GPU / spec.serving.instance_count
         count = min(count, int(room // first.nbytes))
-    return [first, *(GpuSlot(spec, program, networks.load) for _ in range(count - 1))]
+    # Further slots are for a heavy load, and that fills its batches.
+    only_full = networks.any_loaded
+    return [first, *(GpuSlot(spec, program, networks.load, only_full=only_full) for _ in range(count - 1))]

@@ -29,6 +29,12 @@ class ImageFile(NamedTuple):
     def pixels(self) -> int:
         return self.header.width * self.header.height
 
+    def has_too_many_scans(self) -> bool:
+        """This reads the whole file, so it is asked only before a decoder that takes several scans."""
+        return self.header.format in JPEG_FORMATS and any(
+            islice(_SCAN.finditer(self.data), _MOST_SCANS, None)
+        )
+
 
 def open_file(data: bytes, limits: Limits) -> ImageFile:
     """Check a raw or base64 file against the limits, without decoding its pixels."""
@@ -41,15 +47,14 @@ def open_file(data: bytes, limits: Limits) -> ImageFile:
             data = base64.urlsafe_b64decode(data[text.end() :] + b"==")
         except binascii.Error as error:
             raise InvalidInputError(f"the file is neither an image nor whole base64: {error}") from error
-    header = open_image(data, max_pixels=limits.max_pixels)
-    if header.format in JPEG_FORMATS and next(islice(_SCAN.finditer(data), _MOST_SCANS, None), None):
-        raise InvalidInputError(f"the JPEG has more than {_MOST_SCANS} scans; encoders write about 10")
-    return ImageFile(data, header)
+    return ImageFile(data, open_image(data, max_pixels=limits.max_pixels))
 
 
 def decode_file(file: ImageFile) -> Array:
     """An upright RGB frame, decoded on the CPU."""
     try:
+        if file.has_too_many_scans():
+            raise InvalidInputError(f"the JPEG has more than {_MOST_SCANS} scans; encoders write about 10")
         return upright_rgb(file.header)
     finally:
         file.header.close()  # This frees Pillow's own copy of the pixels.

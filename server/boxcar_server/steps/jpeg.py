@@ -53,7 +53,7 @@ class JpegDecoder:
         images: dict[int, Any] = {}
         if streams and self._engines is not None:
             images = dict(zip(streams, self._run(self._engines, list(streams.values())), strict=True))
-        if left := [at for at in streams if images.get(at) is None]:
+        if left := [at for at in streams if images.get(at) is None and not files[at].has_too_many_scans()]:
             images |= zip(left, self._run(self._cores, [streams[at] for at in left]), strict=True)
         with self._stream:
             return [_upright(images.get(at), file.header) for at, file in enumerate(files)]

@@ -15,25 +15,34 @@ from boxcar_server.steps.metrics import Metrics
 
 
 class Workers:
-    """One is always reserved for the next batch, so a step holds no more than its slots do."""
+    """A step takes its next batch only when a slot is free, so it holds no more than its slots do."""
 
     def __init__(self, step: Step, slots: Sequence[Slot], metrics: Metrics) -> None:
-        self._idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
-        self._all = [_Worker(step, slot, metrics, self._idle) for slot in slots]
-        self._next = self._idle.get()
+        """The first slot takes batches of any size. Call the methods from one thread."""
+        self._freed: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
+        self._all = [_Worker(step, slot, metrics, self._freed) for slot in slots]
+        self._idle = set(self._all)
 
     @property
     def are_idle(self) -> bool:
-        return self._idle.qsize() == len(self._all) - 1
+        while not self._freed.empty():
+            self._idle.add(self._freed.get())
+        return len(self._idle) == len(self._all)
 
     def finish_now(self, jobs: list[Job]) -> None:
-        """Return when the jobs have been answered, by the caller's own thread."""
-        self._next.finish(jobs, alone=True)
+        """While all are idle, answer the jobs on the caller's own thread."""
+        self._all[0].finish(jobs, alone=True)
 
     def take(self, jobs: list[Job]) -> None:
-        """Return when Triton may free the jobs' inputs and another slot is free."""
-        self._next.start(jobs, alone=self.are_idle)
-        self._next = self._idle.get()
+        """Return when Triton may free the jobs' inputs and a slot is free."""
+        alone, frames = self.are_idle, sum(job.work.size for job in jobs)
+        suited = [worker for worker in reversed(self._all) if worker.fewest_frames <= frames]
+        while (worker := next((each for each in suited if each in self._idle), None)) is None:
+            self._idle.add(self._freed.get())
+        self._idle.remove(worker)
+        worker.start(jobs, alone=alone)
+        if not self._idle:
+            self._idle.add(self._freed.get())
 
     def close(self) -> None:
         """Return when every job has been answered."""
@@ -42,15 +51,15 @@ class Workers:
 
 
 class _Worker:
-    def __init__(self, step: Step, slot: Slot, metrics: Metrics, idle: "queue.SimpleQueue[_Worker]") -> None:
-        self._step, self._slot, self._metrics, self._idle = step, slot, metrics, idle
+    def __init__(self, step: Step, slot: Slot, metrics: Metrics, freed: "queue.SimpleQueue[_Worker]") -> None:
+        self._step, self._slot, self._metrics, self._freed = step, slot, metrics, freed
+        self.fewest_frames = slot.fewest_frames
         self._device = cupy().cuda.Device() if isinstance(slot, GpuSlot) else contextlib.nullcontext()
         self._decode = step.decoder_for(slot)
         self._orders: queue.SimpleQueue[tuple[list[Job], bool] | None] = queue.SimpleQueue()
         self._submitted_at: float | None = None
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()
-        idle.put(self)
 
     def start(self, jobs: list[Job], *, alone: bool) -> None:
         """Files are decoded on the worker's thread. All else is on its way before that thread wakes."""
@@ -62,7 +71,7 @@ class _Worker:
                 self._slot.release_inputs()
         except Exception as error:
             self._abandon(jobs, error)
-            self._idle.put(self)
+            self._freed.put(self)
         else:
             self._orders.put((jobs, alone))
 
@@ -82,7 +91,7 @@ class _Worker:
             while order := self._orders.get():
                 self.finish(order[0], alone=order[1])
                 del order  # It holds the frames.
-                self._idle.put(self)
+                self._freed.put(self)
 
     def _submit(self, jobs: list[Job]) -> list[Job]:
         """Return the jobs that the slot took. The others have had their errors."""

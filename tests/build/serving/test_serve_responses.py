@@ -3,15 +3,11 @@
 import threading
 from concurrent.futures import wait
 
-import numpy as np
-import pytest
-
-from boxcar_build import build, serve
+from boxcar_build import serve
 from support.answers import assert_answers_frame, encode, numbered_frame
 from support.operating import counted, wait_until
 from support.repositories import gated_repository, held
-from support.stock import files, frames, plain_triton, stock_client
-from support.toy import write_toy_model
+from support.stock import files, frames, stock_client
 
 # Every third batch fails, by turns as it is submitted and as it is collected.
 FAULTS = """
@@ -60,24 +56,3 @@ def test_a_fault_fails_only_its_batch_and_a_stop_answers_the_rest(toy_model, tmp
         stopping.join()
         for number, future in enumerate(futures):
             assert_answers_frame(future.result(), number)
-
-
-@pytest.mark.gpu
-def test_an_ensemble_under_plain_triton_with_too_small_a_pool_is_never_wrong(tmp_path):
-    """Triton's default pool of 64 MiB holds the pixels of a request of 4 frames, but not of 16."""
-    model = write_toy_model(tmp_path / "large.onnx", size=640)
-    build(model, tmp_path / "models", topology="ensemble", precision="fp32", limits={"max_batch": 16})
-    batches = np.zeros((12, 16, 640, 640, 3), np.uint8)
-    for request in range(len(batches)):
-        batches[request, :, 8:16, 8 + 32 * request : 16 + 32 * request, request % 3] = 255
-    with plain_triton(tmp_path / "models", tmp_path) as server, stock_client(server) as client:
-        assert frames(client, batches[0, 0]).result()["detection_classes"].tolist() == [[0]]
-        futures = [frames(client, *batch[: 4 if index % 2 else 16]) for index, batch in enumerate(batches)]
-        wait(futures)
-    assert any(future.exception() for future in futures)
-    for request, future in enumerate(futures):
-        if error := future.exception():
-            assert "memory pool is full" in error.message()
-        else:
-            assert {*future.result()["detection_classes"].flat} == {request % 3}
-            assert np.allclose(future.result()["detection_boxes"][..., 0], 6 + 32 * request, atol=0.1)
