@@ -22,7 +22,7 @@ class GpuSlot:
     """Captures the stages as one CUDA graph for each batch bucket, and from then on only replays them."""
 
     def __init__(self, spec: Spec, program: Program, load: LoadNetwork, *, only_full: bool = False) -> None:
-        """With `only_full` it has the largest bucket alone, which saves an engine's context for each other."""
+        """With `only_full` it has the largest bucket alone. Each other one costs an engine context."""
         cp, most = cupy(), spec.limits.pooled_batch
         self.stream, self._program = cp.cuda.Stream(non_blocking=True), program
         self._inputs_read = cp.cuda.Event(disable_timing=True)

@@ -21,7 +21,7 @@ from boxcar.transport.decoders import PacketRoute, Place, Refused, RemoteDecoder
 if TYPE_CHECKING:
     from boxcar.sources.video import Video
 
-LINGER_S, CAMERAS_A_REQUEST = 0.006, 8
+LINGER_S, CAMERAS_A_REQUEST = 0.012, 8
 """A process gets a request no more often than this, unless so many cameras are waiting."""
 HARDWARE_RUNS, SOFTWARE_RUNS = 12, 2
 """Runs of files that are decoded at once. One decoder keeps only one of a GPU's engines busy."""

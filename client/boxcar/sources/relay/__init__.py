@@ -1,1 +1,1 @@
-"""Further processes for a stream with many cameras. One interpreter keeps up with about forty."""
+"""Further processes for a stream with many cameras. One interpreter keeps up with about thirty."""

@@ -22,7 +22,7 @@ from boxcar.sources.feeds import Feed, Frame, Treatment
 from boxcar.sources.queues import Found, Queues
 from boxcar.sources.relay.channel import Add, Channel, Ended, News, Remove, Unpacker
 
-FEWEST_CAMERAS, CAMERAS_A_RELAY = 24, 40
+FEWEST_CAMERAS, CAMERAS_A_RELAY = 24, 25
 """A stream reads fewer than the first itself."""
 MOST_WAITING = 128
 """Results that may wait for the consumer. Past that the relays look at fewer frames."""
@@ -63,9 +63,10 @@ class Relays:
         """Each of the server's processes gets as many, so that their requests are full."""
         if cameras < FEWEST_CAMERAS or os.name != "posix" or getattr(sys, "frozen", False):
             return 0
-        count = math.ceil(cameras / CAMERAS_A_RELAY)
-        count = count if count < processes else processes * math.ceil(count / processes)
-        return min(count, (os.cpu_count() or 1) // 2)
+        count, most = math.ceil(cameras / CAMERAS_A_RELAY), (os.cpu_count() or 1) // 2
+        if min(count, most) < processes:
+            return min(count, most)
+        return processes * min(math.ceil(count / processes), most // processes)
 
     def add(self, feed: Feed, count: int) -> None:
         """Give the feed to the least busy of `count` relays."""
