@@ -31,6 +31,8 @@ def in_fp16(graph: onnx.ModelProto, wide: Collection[int] = ()) -> onnx.ModelPro
     model = _copy(graph)
     names = _set_apart(model, wide)
     converted: onnx.ModelProto = float16.convert_float_to_float16(model, node_block_list=names)
+    # The converter casts a tensor once for each FP32 node that reads it, always under the same name.
+    set_nodes(converted, list({tuple(node.output): node for node in converted.graph.node}.values()))
     if wide:
         _skip_round_trips(converted, originals={node.name for node in model.graph.node})
     sort_nodes(converted)  # the converter puts its casts last

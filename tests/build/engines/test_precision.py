@@ -5,6 +5,7 @@ import onnxruntime
 import pytest
 from PIL import Image
 
+from boxcar_build.engines import precision
 from boxcar_build.engines.precision import with_precision
 from boxcar_build.importers.models import import_model
 from boxcar_server.families import read_head
@@ -55,3 +56,14 @@ def test_fp16_finds_the_best_box_that_fp32_does(data, name):
     assert half.scores[best] == pytest.approx(full.scores[best], abs=0.01)
     box = full.boxes[best[:2]]
     np.testing.assert_allclose(half.boxes[best[:2]], box, atol=0.01 * np.abs(box).max())
+
+
+def test_fp32_layers_that_read_one_tensor_share_its_cast():
+    graph = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 17]>
+        squares (float[2] x) => (float[2] y) { r = Relu(x) s = Mul(r, r) y = Div(s, r) }
+    """)
+    half = precision.in_fp16(graph, wide=[1, 2])
+    onnx.checker.check_model(half, full_check=True)
+    session = onnxruntime.InferenceSession(half.SerializeToString())
+    assert session.run(None, {"x": np.float16([300, 2])})[0].tolist() == [300, 2]
