@@ -81,7 +81,8 @@ def command(
             iou=iou,
             max_detections=max_detections,
             on_image=lambda: progress.advance(task),
-            **tiles,
+            tile=tiles.get("tile"),
+            overlap=tiles.get("overlap"),
         )
     if json_file != STDOUT:
         print_report(accuracy, len(dataset.names))

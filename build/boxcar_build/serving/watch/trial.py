@@ -9,6 +9,7 @@ from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from boxcar import BoxcarError, Client
 from boxcar.contract.pictures import pixels_of
+from boxcar.transport.frames import FrameLike
 from boxcar_build.repository.folders import CONFIG_FILE
 from boxcar_build.samples import stock_photo
 from boxcar_build.serving.live import Generation
@@ -45,7 +46,7 @@ def _ask(client: Client, spec: Spec) -> None:
     file = Path(stock_photo("rocket.jpg")).read_bytes()
     pixels = pixels_of(file)
     if pixels.size // 3 > spec.limits.max_pixels:
-        frames: list[object] = [pixels[:1, :1]]
+        frames: list[FrameLike] = [pixels[:1, :1]]
     else:
         frames = [pixels, *[file] * (len(file) <= spec.limits.max_bytes)]
     answers = [client.submit([frame], score=0.001) for frame in frames * spec.serving.instance_count]

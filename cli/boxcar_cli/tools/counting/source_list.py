@@ -67,7 +67,7 @@ class _SourceList:
                 f"{self._file.path} is no list of sources: each entry should start with `- source: door.mp4`"
             )
         for key in self._written[top]:
-            entry = content[key] if isinstance(content, list) else content.get(key, "")
+            entry = content[int(key)] if isinstance(content, list) else content.get(key, "")
             yield from self._entry(entry, (*top, key), key if isinstance(key, str) else "")
 
     def _entry(self, entry: Any, keys: KeyPath, name: str) -> Iterator[tuple[Source, View]]:

@@ -99,8 +99,8 @@ def evaluate(
     outlines = Matches(dataset.truth, records, "segm", scored) if masks else None
 
     def precisions(*chosen: int) -> tuple[float, float, float | None, float | None]:
-        of_masks = outlines.average_precisions(*chosen) if outlines else (None, None)
-        return *boxes.average_precisions(*chosen), *of_masks
+        mask_ap, mask_ap50 = outlines.average_precisions(*chosen) if outlines else (None, None)
+        return *boxes.average_precisions(*chosen), mask_ap, mask_ap50
 
     def of_class(class_id: int, category: int) -> ClassAccuracy:
         label, curve = info.labels[class_id], boxes.curve(category)

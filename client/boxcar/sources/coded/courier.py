@@ -228,7 +228,8 @@ class Courier:
             found = unpack(outputs, info, sizes_hw) if sizes_hw else []
             for load, outcome in zip(loads, outcomes, strict=True):
                 if outcome.frames:
-                    self.route.shrink_hint.consider(info.canvas, outcome.frames[0][1:], load.outlet.region)
+                    _, height, width = outcome.frames[0]
+                    self.route.shrink_hint.consider(info.canvas, (height, width), load.outlet.region)
         with self.lock:
             rows = iter(found)
             for load, outcome in zip(loads, outcomes, strict=True):
