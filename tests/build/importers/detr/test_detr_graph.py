@@ -56,7 +56,7 @@ def test_no_tensor_comes_near_the_limit_of_fp16(graph_file, images):
 
 @pytest.fixture
 def no_hub(graph_file, monkeypatch):
-    def refuse(*_):
+    def refuse(*_, **__):
         raise ConnectionError("no route")
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", refuse)

@@ -1,5 +1,6 @@
 """Each source of evidence gives the right pixels, and with none the build asks."""
 
+import json
 import shutil
 
 import numpy as np
@@ -171,6 +172,14 @@ def test_a_named_family_that_the_photos_contradict_is_not_served(yolo, tmp_path)
         imported(rewrites.saved(yolo, tmp_path / "folded.onnx"), family="yolov8", input=SMALL)
 
 
+def photos_of_people(data):
+    coco = json.loads((data / "coco" / "instances.json").read_text())
+    ids = {each["image_id"] for each in coco["annotations"] if each["category_id"] == 1}
+    return sorted(
+        data / "coco" / "images" / each["file_name"] for each in coco["images"] if each["id"] in ids
+    )
+
+
 def test_a_sample_settles_it_and_a_rebuild_needs_none(data, tmp_path, monkeypatch):
     """A network for people alone is more than the built-in photos can judge."""
     deim = rewrites.opened(data / "models" / "deimv2-atto.onnx")
@@ -184,7 +193,7 @@ def test_a_sample_settles_it_and_a_rebuild_needs_none(data, tmp_path, monkeypatc
     with pytest.raises(InvalidInputError, match="--sample"):
         build(path, tmp_path / "out", device="cpu")
     (tmp_path / "photos").mkdir()
-    for photo in sorted((data / "coco" / "images").iterdir())[:16]:
+    for photo in photos_of_people(data)[:16]:
         shutil.copy(photo, tmp_path / "photos")
     first = build(path, tmp_path / "out", device="cpu", sample=tmp_path / "photos")
     assert recipe_of(first) == ((0, 0, 0), (1, 1, 1), "bgr", "stretch")

@@ -168,16 +168,17 @@ class _Inquiry:
         return self._from(f"a trial on {photos}", outcome.leader)
 
     def _question(self, outcome: Outcome) -> str:
+        wanted = "16 or more pictures, or a video, of what it should find"
         if not self._own_photos:
-            found, cure = "the built-in photos do not settle it", "Give --sample DIR, with"
+            found, cure = "the built-in photos do not settle it", f"Give --sample DIR, with {wanted}"
         elif outcome.counts:
-            found, cure = f"the sample's {len(self._own_photos)} pictures do not settle it", "Give --sample"
+            found = f"the sample's {len(self._own_photos)} pictures do not settle it"
+            cure = f"Give --sample {TRIAL_PHOTOS} pictures that each show what it should find"
         else:
-            found, cure = "it finds nothing for certain in the sample", "Give --sample"
+            found, cure = "it finds nothing for certain in the sample", f"Give --sample {wanted}"
         return (
-            f"The file does not say how its pixels are prepared, and {found}. {cure} 16 or more pictures, or "
-            "a video, of what it should find. Or give `boxcar build` the --mean, --std, --channels and "
-            "--resize that it was trained with."
+            f"The file does not say how its pixels are prepared, and {found}. {cure}. Or give `boxcar build` "
+            "the --mean, --std, --channels and --resize that it was trained with."
         )
 
     def _field(self, favourites: Mapping[Input, float], rivals: Iterable[Input]) -> HeadStarts:
