@@ -29,10 +29,11 @@ def measure_accuracy(model_file, data, **spec_keys):
     return spec, accuracy
 
 
-def assert_expected_accuracy(model_file, data, *, on_a_gpu_within=0.005, **spec_keys):
+def assert_expected_accuracy(model_file, data, **spec_keys):
     expected = expected_accuracy(model_file, data)
     spec, accuracy = measure_accuracy(model_file, data, **spec_keys)
-    within = 0.003 if spec.device == "cpu" else on_a_gpu_within
+    # Runtimes round 8-bit layers differently, and the reference fused them into integer kernels.
+    within = 0.01 if "qdq" in model_file else 0.003 if spec.device == "cpu" else 0.005
     assert spec.networks["backbone"].batches
     assert accuracy.box_ap == pytest.approx(expected["box_ap"], abs=within)
     assert accuracy.mask_ap == pytest.approx(expected.get("mask_ap"), abs=0.01)

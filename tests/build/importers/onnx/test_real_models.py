@@ -10,8 +10,8 @@ from support.accuracy import assert_expected_accuracy, expected_accuracy, measur
 from support.graphs import detect, imported
 
 FILES = ["yolov5n-fp16", "yolov4-tiny", "yolox_nano", "yolo26n-end2end", "yolo11n-pose", "yolov8n-qdq"]
-FILES += ["picodet-s-raw", "nanodet-m-320"]
-SCORED_ELSEWHERE = ["yolov8n", "yolo26n-seg-raw", "deimv2-atto", "picodet-xs-nms"]
+FILES += ["picodet-s-raw", "nanodet-m-320", "deimv2-atto", "picodet-xs-nms"]
+SCORED_ELSEWHERE = ["yolov8n", "yolo26n-seg-raw"]
 
 
 @pytest.mark.parametrize("name", FILES)
@@ -22,8 +22,7 @@ def test_accuracy_is_that_of_the_model(name, data):
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", FILES + SCORED_ELSEWHERE)
 def test_on_a_gpu_with_no_flags(name, data):
-    within = 0.01 if name.endswith("qdq") else 0.005
-    assert assert_expected_accuracy(f"{name}.onnx", data, on_a_gpu_within=within).device == "gpu"
+    assert assert_expected_accuracy(f"{name}.onnx", data).device == "gpu"
 
 
 @pytest.mark.gpu

@@ -8,6 +8,7 @@ import pytest
 
 from boxcar import InvalidInputError
 from boxcar.contract.images import decode_image
+from boxcar_build.importers.onnx.labels import COCO
 from support import rewrites
 from support.graphs import detect, imported
 
@@ -74,6 +75,8 @@ def import_as_told(path, keys, data):
             return import_as_told(path, keys | {"sample": str(data / "coco" / "images")}, data)
         if (family := re.search(r"--family (\S+)", message)) and "family" not in keys:
             return import_as_told(path, keys | {"family": family[1]}, data)
+        if "--labels" in message and "labels" not in keys:
+            return import_as_told(path, keys | {"labels": COCO}, data)
         raise
 
 
