@@ -11,6 +11,17 @@ from boxcar_server.spec.input import Input
 
 QUERIES = {"box_format": "cxcywh", "normalized": True, "suppress": False}
 IMAGENET = Input(resize="stretch", mean=(123.675, 116.28, 103.53), std=(58.395, 57.12, 57.375))
+MODEL_TYPES = {
+    **dict.fromkeys(("detr", "yolos", "table-transformer"), "detr"),
+    **dict.fromkeys(("rt_detr", "rt_detr_v2", "d_fine"), "rtdetr"),
+    **dict.fromkeys(("deformable_detr", "conditional_detr", "dab-detr", "lw_detr", "rf_detr"), "rfdetr"),
+}
+"""The family of each architecture, by its name in `transformers`."""
+
+
+def stated_family(sample: Sample) -> str | None:
+    """What the config.json beside a Hugging Face export says, if there is one."""
+    return MODEL_TYPES.get(sample.metadata.get("model_type", ""))
 
 
 def find_queries(sample: Sample) -> tuple[dict[str, str], Array] | None:
@@ -37,7 +48,8 @@ def match(sample: Sample) -> Match | None:
     roles, logits = found
     columns = logits.shape[1]
     head = {**QUERIES, "activation": "softmax", "background": columns - 1}
-    likely = has_no_object_column(logits)
+    stated = stated_family(sample)
+    likely = stated == "detr" if stated else has_no_object_column(logits)
     return Match(roles, columns, likely, head, conventional=likely)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from boxcar_server.arrays import Array
 from boxcar_server.families import decoded
-from boxcar_server.families.detr import QUERIES, find_queries
+from boxcar_server.families.detr import QUERIES, find_queries, stated_family
 from boxcar_server.families.evidence import are_probabilities
 from boxcar_server.families.family import Family, Match, Sample
 from boxcar_server.families.grids import are_on_grids
@@ -19,7 +19,8 @@ def match(sample: Sample) -> Match | None:
     if found := find_queries(sample):
         roles, logits = found
         # Nothing in bare logits and boxes says whether the pixels were normalised, as RF-DETR's are.
-        return Match(roles, logits.shape[1], likely=False, head={**QUERIES, "activation": "sigmoid"})
+        likely = stated_family(sample) == "rtdetr"
+        return Match(roles, logits.shape[1], likely, {**QUERIES, "activation": "sigmoid"})
     rows = find_rows(sample)
     if rows is None or "prototypes" in rows.roles or not are_probabilities(rows.values):
         return None

@@ -88,8 +88,8 @@ def _needs_export(checkpoint: Checkpoint, found: str) -> InvalidInputError:
     return InvalidInputError(
         f"{found}. From weights alone Boxcar builds DETR on a ResNet. Export this model to ONNX, and build "
         "exported/model.onnx, which keeps its labels and pre-processing:\n"
-        "  pip install optimum-onnx timm\n"
-        f"  optimum-cli export onnx --task object-detection --model {shlex.quote(checkpoint.name)} exported"
+        "  uvx --from optimum --with 'optimum-onnx[onnxruntime]' --with timm "
+        f"optimum-cli export onnx --task object-detection --model {shlex.quote(checkpoint.name)} exported"
     )
 
 

@@ -5,6 +5,7 @@ import shlex
 
 import huggingface_hub
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from huggingface_hub.errors import EntryNotFoundError
@@ -15,7 +16,8 @@ from boxcar import InvalidInputError
 from boxcar_build import build
 from boxcar_build.importers.detr import DEFAULT_MODEL, detr_graph
 from boxcar_build.importers.hub import Checkpoint
-from support.graphs import detect, imported
+from boxcar_build.importers.onnx.graph import rename
+from support.graphs import Draft, detect, imported
 
 KEPT_CLASSES = {"tabby": 17, "mug": 47, "rider": 1}
 """New labels for three of COCO's ids."""
@@ -85,7 +87,27 @@ def test_another_architecture_is_given_its_export_command(config, found, tmp_pat
     with pytest.raises(InvalidInputError, match=found) as refusal:
         imported(write_settings(folder, config))
     command = shlex.split(str(refusal.value).splitlines()[-1])
-    assert (command[:3], command[-2:]) == (["optimum-cli", "export", "onnx"], [str(folder), "exported"])
+    assert {"uvx", "optimum-onnx[onnxruntime]", "optimum-cli"} <= set(command)
+    assert command[-3:] == ["--model", str(folder), "exported"]
+
+
+@pytest.mark.parametrize(
+    ("model_type", "family", "columns"),
+    [("yolos", "detr", 4), ("rt_detr", "rtdetr", 3), ("conditional_detr", "rfdetr", 3)],
+)
+def test_an_export_is_read_with_the_settings_beside_it(model_type, family, columns, tmp_path):
+    draft = Draft.blank(["batch", 3, "height", "width"])
+    boxes = np.random.default_rng(0).uniform(0.1, 0.9, (12, 4))
+    outputs = {"logits": np.full((12, columns), -6.0), "pred_boxes": boxes}
+    path = draft.save(
+        tmp_path / "model.onnx", {name: draft.for_each_frame(outputs[name]) for name in outputs}
+    )
+    rename(draft.model, {"x": "pixel_values"})
+    onnx.save(draft.model, path)
+    write_settings(tmp_path, {"model_type": model_type, "id2label": dict(enumerate(KEPT_CLASSES))}, PROCESSOR)
+    spec = imported(path).spec
+    assert (spec.family, spec.labels) == (family, LABELS[:columns])
+    assert (spec.input.height, spec.input.width, spec.input.std) == (256, 320, (114.75,) * 3)
 
 
 def test_a_classifier_is_not_sent_to_be_exported(tmp_path):
