@@ -20,6 +20,10 @@ _NEEDS = {
 }
 
 
+class ParseError(BoxcarError):
+    """TensorRT cannot read a graph. It may read the same one with other layers in FP32."""
+
+
 def build_engine(
     graph: onnx.ModelProto, *, precision: Precision, batches: Sequence[tuple[int, int]] = ()
 ) -> bytes:
@@ -51,7 +55,7 @@ def _build(serialized: bytes, precision: Precision, batches: Sequence[tuple[int,
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
     parser = trt.OnnxParser(network, tensorrt_api.logger())
     if not parser.parse(serialized):
-        raise BoxcarError(f"TensorRT {trt.__version__} cannot read the graph: {parser.get_error(0)}")
+        raise ParseError(f"TensorRT {trt.__version__} cannot read the graph: {parser.get_error(0)}")
     config = builder.create_builder_config()
     if precision == "fp32":
         config.clear_flag(trt.BuilderFlag.TF32)

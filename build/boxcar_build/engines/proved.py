@@ -8,11 +8,12 @@ from typing import NamedTuple
 import onnx
 
 from boxcar import InvalidInputError
+from boxcar_build.engines.builder import ParseError
 from boxcar_build.engines.precision import prepared
 from boxcar_build.engines.proof.proving import DisprovedError, Proof
 from boxcar_build.engines.proof.reference import Network, Reference
 from boxcar_build.engines.proof.tolerances import EIGHT_BITS, FLOAT
-from boxcar_build.engines.proof.verdict import Verdict
+from boxcar_build.engines.proof.verdict import Margins, Verdict
 from boxcar_build.engines.ranges import measure_peaks
 from boxcar_build.engines.widening import Widening, widenings
 from boxcar_build.importers.onnx.dequantizing import in_float, is_quantised
@@ -69,20 +70,29 @@ def _prove_each(
         proof = Proof(reference, name, EIGHT_BITS if eight_bit else FLOAT, has_top_k(graphs[name]), later)
         rejected: list[str] = []
         for graph, widened in _forms(spec, name, graphs[name], reference):
-            engine = make(spec, name, graph)
             try:
-                margins = proof.run(engine.run, engine_batches(spec, name))
-            except DisprovedError as error:
+                engine, margins = _made_and_proved(spec, name, graph, proof, make)
+            except (ParseError, DisprovedError) as error:
                 rejected.append(f"with {widened} in FP32, {error}" if widened else str(error))
-                del engine  # before the next one takes its memory
+                was_built = isinstance(error, DisprovedError)
             else:
                 proved[name] = Proved(
                     engine, Verdict(margins=margins, widened=widened, rejected=tuple(rejected))
                 )
                 break
         else:
+            if not was_built:
+                raise ParseError(rejected[-1])
             raise DisprovedError(f"the engine for {name} fails its proof: {rejected[-1]}")
     return proved
+
+
+def _made_and_proved(
+    spec: Spec, name: str, graph: onnx.ModelProto, proof: Proof, make: MakeEngine
+) -> tuple[Candidate, Margins]:
+    """An engine that fails is freed with its error, before the next one needs its memory."""
+    engine = make(spec, name, graph)
+    return engine, proof.run(engine.run, engine_batches(spec, name))
 
 
 def _forms(spec: Spec, name: str, graph: onnx.ModelProto, reference: Reference) -> Iterator[Widening]:

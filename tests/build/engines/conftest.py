@@ -21,10 +21,12 @@ def simulator(monkeypatch, tmp_path):
     """A GPU whose engines are simulated. All else in a build is real, the proof included.
 
     `simulator.fault(spec, network, graph, outputs)` may spoil a batch's outputs.
+    `simulator.parse(graph)` may refuse a graph.
     `simulator.built` lists the engines.
     """
 
     def make(spec, network, graph):
+        simulator.parse(graph)
         run = simulated(graph)
 
         def engine(tensors):
@@ -39,7 +41,7 @@ def simulator(monkeypatch, tmp_path):
         file = network_folder(repository, spec) / f"{network}{stamps.SUFFIX}"
         return stamps.Stamp.model_validate_json(file.read_bytes()).verdict
 
-    simulator = SimpleNamespace(fault=lambda *_: None, built=[], verdict=verdict)
+    simulator = SimpleNamespace(parse=lambda _: None, fault=lambda *_: None, built=[], verdict=verdict)
     monkeypatch.setenv("BOXCAR_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(worker, "_run_apart", lambda folder, _: (worker.work(folder, make), ""))
     monkeypatch.setattr(hardware, "find_driver", lambda: None)

@@ -8,6 +8,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 from boxcar_build import build
+from boxcar_build.engines.builder import ParseError
 from support.accuracy import expected_accuracy
 from support.engines import box_ap
 
@@ -42,6 +43,17 @@ def test_layers_that_lose_too_much_are_widened_when_the_proof_fails(simulator, t
     spec = build(model, tmp_path / "models", limits=ONE_FRAME)
     verdict = simulator.verdict(tmp_path / "models", spec)
     assert spec.precision == "fp16" and len(verdict.rejected) == 1 and "Pow" in verdict.widened
+
+
+def test_a_form_that_tensorrt_cannot_read_gives_way_to_the_next(simulator, toy_model, tmp_path):
+    def parse(graph):
+        if "Cast" not in {node.op_type for node in graph.graph.node}:
+            raise ParseError("TensorRT cannot read the graph")
+
+    simulator.parse = parse
+    spec = build(toy_model, tmp_path / "models", limits=ONE_FRAME)
+    assert spec.precision == "fp16"
+    assert simulator.verdict(tmp_path / "models", spec).rejected == ("TensorRT cannot read the graph",)
 
 
 def test_deimv2_keeps_its_accuracy_with_one_normalisation_in_fp32(simulator, data, tmp_path):
