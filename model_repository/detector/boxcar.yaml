@@ -46,6 +46,7 @@ serving:
   queue_delay_us: 0
   max_queue: 64
   queue_timeout_s: 30.0
+  decoder_idle_s: 30.0
 networks:
   backbone:
     inputs:
@@ -69,4 +70,4 @@ record:
     limits.max_bytes: 'fde226', precision: '18d953', sample: '4f53cd', topology: '06fed2',
     device: '24ca68', outputs: '4f53cd', normalized_outputs: '076de6', serving.gpus: 'a37bbb',
     serving.queue_delay_us: '98089e', serving.max_queue: 'bbfe62',
-    serving.queue_timeout_s: 'f20e45'}
+    serving.queue_timeout_s: 'f20e45', serving.decoder_idle_s: 'f20e45'}

@@ -46,6 +46,7 @@ serving:
   queue_delay_us: 0
   max_queue: 64
   queue_timeout_s: 30.0
+  decoder_idle_s: 30.0
 networks:
   backbone:
     inputs:

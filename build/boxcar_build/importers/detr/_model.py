@@ -91,7 +91,7 @@ def _learnt_positions(weights: Weights, rows: int, columns: int) -> NDArray[Any]
             f"{max(rows, columns)}. Give a smaller --size."
         )
     y, x = np.indices((rows, columns)).reshape(2, -1)
-    return np.concatenate([across[x], down[y]], axis=1)[None]
+    return np.concatenate([across[None, x], down[None, y]], axis=2)
 
 
 def _blank_objects(graph: Graph) -> _Tokens:

@@ -29,10 +29,10 @@ _FLOATS = {"F16": "<f2", "F32": "<f4", "F64": "<f8", "BF16": "<u2"}
 
 
 def read_weights(files: Sequence[Path]) -> dict[str, NDArray[np.float32]]:
-    weights = {}
+    weights: dict[str, NDArray[np.float32]] = {}
     for file in files:
         try:
-            tensors = safetensors.deserialize(file.read_bytes())
+            tensors = safetensors.deserialize(file.read_bytes())  # type: ignore[no-untyped-call]
         except (safetensors.SafetensorError, OSError) as error:
             raise InvalidInputError(
                 f"{file} is not a whole safetensors file ({error}). Download or save it again; in a Git "

@@ -60,7 +60,7 @@ def class_count(model: onnx.ModelProto, frames: Frames) -> int | None:
     for node in reversed(model.graph.node):
         if node.op_type == "ArgMax":
             shape = trace(model, frames, shapes=node.input).shapes[node.input[0]]
-            return shape[attributes_of(node).get("axis", 0)]
+            return shape[int(attributes_of(node).get("axis", 0))]
         if node.op_type == "Mod" and node.input[1] in constants:
             divisor = numpy_helper.to_array(constants[node.input[1]])
             return int(divisor.item()) if divisor.size == 1 else None

@@ -1,7 +1,7 @@
 """The photos of a trial, and how well a detector does on one."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -89,9 +89,9 @@ def _best_at(box: NDArray[np.float64], objects: Objects) -> Sighting:
     return max(sightings, default=Sighting(0, -1))
 
 
-def _ious(first: NDArray[np.floating], second: NDArray[np.floating]) -> NDArray[np.floating]:
+def _ious(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:
     sides = np.minimum(first[:, None, 2:], second[:, 2:]) - np.maximum(first[:, None, :2], second[:, :2])
     shared = sides.clip(0).prod(axis=2)
     areas = [(boxes[:, 2:] - boxes[:, :2]).prod(axis=1) for boxes in (first, second)]
-    ious: NDArray[np.floating] = shared / np.maximum(areas[0][:, None] + areas[1] - shared, 1e-9)
+    ious: NDArray[Any] = shared / np.maximum(areas[0][:, None] + areas[1] - shared, 1e-9)
     return ious

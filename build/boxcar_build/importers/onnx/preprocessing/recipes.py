@@ -1,6 +1,6 @@
 """The ways in which networks are trained to see pixels, and what to feed a graph so that they do."""
 
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -42,7 +42,7 @@ SIGNED = Normalisation((127.5, 127.5, 127.5), (127.5, 127.5, 127.5))
 USUAL = (UNIT, RAW, IMAGENET, SIGNED, Normalisation(IMAGENET.mean, RAW.std))
 
 
-def other_order(channels: str) -> str:
+def other_order(channels: str) -> Literal["rgb", "bgr"]:
     return "rgb" if channels == "bgr" else "bgr"
 
 
