@@ -16,7 +16,8 @@ def front(tmp_path_factory):
     """A web front with a key and an allowed origin. `narrow` has small limits and can be held up."""
     folder = tmp_path_factory.mktemp("front")
     model = write_toy_model(folder / "toy.onnx", labels=MARKED_UP_LABELS)
-    limits, serving = {"max_batch": 1, "max_bytes": 100_000}, {"instances": 1, "max_queue": 2}
+    limits = {"max_batch": 1, "max_bytes": 100_000}
+    serving = {"instances": 1, "max_queue": 2, "decoding_processes": 0}
     repository = gated_repository(model, folder / "models", name="narrow", limits=limits, serving=serving)
     build(model, repository, device="cpu")
     with serve(repository, web_port=0, api_key=KEY, allow_origins=["HTTPS://App.example.com:443/"]) as server:

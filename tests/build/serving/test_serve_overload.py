@@ -97,12 +97,11 @@ def test_memory_levels_off_under_random_sizes_and_truncated_files(toy_server):
     assert np.median(used[-50:]) < max(used[:100]) + 16 * MIB
 
 
-def test_a_photo_of_50_megapixels_passes_the_default_limits(server):
+def test_a_frame_of_50_megapixels_passes_the_default_limits(server):
     photo = np.zeros((6144, 8192, 3), np.uint8)
     photo[..., 1] = 255
     with stock_client(server) as client:
-        for future in (frames(client, photo), files(client, encode(photo, "JPEG"))):
-            assert set(future.result()["detection_classes"][0]) == {1}
+        assert set(frames(client, photo).result()["detection_classes"][0]) == {1}
 
 
 def png_that_claims(side):

@@ -91,9 +91,10 @@ def test_the_log_stays_bounded_and_loses_no_half_written_line(tmp_path):
 
 
 def test_a_model_of_another_size_and_labels_rolls_out_with_no_failed_request(toy_model, tmp_path):
-    build(toy_model, tmp_path / "old", topology="fused")
+    serving = {"instances": 1, "decoding_processes": 0}
+    build(toy_model, tmp_path / "old", serving=serving)
     larger = write_toy_model(tmp_path / "new.onnx", size=128, labels=("rouge", "vert", "bleu"))
-    build(larger, tmp_path / "new", topology="fused")
+    build(larger, tmp_path / "new", serving=serving)
     frame, seen, done = toy_frame((3, 4, 1, 1.0), scale=4), [], threading.Event()
 
     def keep_asking(client):

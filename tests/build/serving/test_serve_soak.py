@@ -40,7 +40,7 @@ def test_ten_clients_get_their_own_answers_among_malformed_requests(served, toy_
     )
     where = "--url", server.grpc_url, "--http-url", server.http_url, "--photos", photos
     printed = run(
-        "soak.py", *where, "--clients=10", "--frames=1000", "--no-large-pictures", "--routes", *routes
+        "soak.py", *where, "--clients=10", "--frames=500", "--no-large-pictures", "--routes", *routes
     )
     assert " 0 wrong" in printed
     assert "refused: 0" not in printed

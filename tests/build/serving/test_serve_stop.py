@@ -103,7 +103,9 @@ def test_ctrl_c_while_a_model_loads(tmp_path):
 
 
 def test_sigterm_turns_health_red_and_answers_requests_that_are_between_steps(toy_model, tmp_path):
-    repository = gated_repository(toy_model, tmp_path / "models", topology="ensemble")
+    repository = gated_repository(
+        toy_model, tmp_path / "models", topology="ensemble", serving={"instances": 1}
+    )
     command = boxcar("serve", repository, *FREE_PORTS, "--drain-seconds=120")
     with running(command, environment={"TMPDIR": str(tmp_path)}) as server, stock_client(server) as client:
         left = belongings(server.process.pid, tmp_path)

@@ -16,7 +16,7 @@ from support.repositories import ECHO_REQUEST, echo_repository, gated_repository
 from support.toy import write_toy_model
 from support.web import KEY, call, labels_in
 
-SMALL = {"device": "cpu", "serving": {"instances": 1}}
+SMALL = {"device": "cpu", "serving": {"instances": 1, "decoding_processes": 0}}
 FRENCH = ["rouge", "vert", "bleu"]
 PHOTO = encode(numbered_frame(0))
 BROKEN = {

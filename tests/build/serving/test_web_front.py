@@ -1,4 +1,6 @@
 import io
+import json
+import subprocess
 from urllib.parse import quote
 
 import numpy as np
@@ -9,6 +11,8 @@ from boxcar import Client
 from boxcar.results.records import frame_record
 from boxcar_build.serving.web.description import Detection, Result
 from support.answers import encode
+from support.commands import activated, tool
+from support.pages import blocks
 from support.toy import toy_frame
 from support.web import KEY, MARKED_UP_LABELS, call, curl, labels_in
 
@@ -56,6 +60,20 @@ def test_curl_gets_the_object_of_a_json_line(front, expected, tmp_path, argument
 )
 def test_options_are_query_parameters(front, query, labels):
     assert labels_in(call(front, f"/detect/narrow?{query}", PHOTO).json) == labels
+
+
+def test_the_manuals_curl_commands(front, tmp_path):
+    tool("curl")
+    (tmp_path / "photo.jpg").write_bytes(PHOTO)
+    (tmp_path / ".curlrc").write_text(f'header = "boxcar-key: {KEY}"\nnoproxy = "*"\nfail\n')
+    script = "".join(code for language, code in blocks("docs/web.md", "Send a photo") if language == "sh")
+    command = ["bash", "-ec", script.replace("localhost:8003", front.web_url)]
+    printed = subprocess.check_output(command, cwd=tmp_path, env=activated(CURL_HOME=str(tmp_path)))
+    assert [labels_in(json.loads(line)) for line in printed.splitlines()] == [
+        [RED, GREEN, BLUE],
+        [RED, GREEN],
+    ]
+    assert Image.open(tmp_path / "annotated.jpg").size == FRAME.shape[1::-1]
 
 
 def test_tiles_are_those_of_the_client(front):

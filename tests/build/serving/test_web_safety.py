@@ -141,7 +141,8 @@ def test_memory_is_shared_out_and_given_back():
 
 
 def test_the_front_is_supervised_and_drained_with_triton(toy_model, tmp_path):
-    repository = gated_repository(toy_model, tmp_path / "models", name="only", serving={"instances": 1})
+    serving = {"instances": 1, "decoding_processes": 0}
+    repository = gated_repository(toy_model, tmp_path / "models", name="only", serving=serving)
     write_certificate(tmp_path)
     flags = "--web-port=0", "--drain-seconds=200", f"--grpc-tls={tmp_path}"
     with running(boxcar("serve", repository, *FREE_PORTS, *flags)) as server, ThreadPoolExecutor() as pool:
