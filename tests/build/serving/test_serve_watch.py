@@ -1,6 +1,7 @@
 import logging
 import os
 import shutil
+import threading
 
 import psutil
 import pytest
@@ -64,6 +65,10 @@ def label(server, name="detector"):
     return found
 
 
+def request_threads():
+    return {thread for thread in threading.enumerate() if thread.name.startswith("boxcar-request")}
+
+
 def copy_in(built, repository):
     """As `cp -r` does, over the files that are there."""
     shutil.copytree(built, repository, dirs_exist_ok=True, copy_function=shutil.copyfile)
@@ -108,7 +113,7 @@ def test_detectors_come_change_and_go_and_the_others_are_untouched(server, toy_m
 
 
 def test_a_build_that_fails_leaves_the_old_one_serving_and_says_why(server, toy_model, said, tmp_path):
-    pid, processes = server.pid, psutil.Process(server.pid).children()
+    pid, processes, threads = server.pid, psutil.Process(server.pid).children(), request_threads()
     build(toy_model, tmp_path / "new", labels=FRENCH, **SMALL)
     file = tmp_path / "new" / "detector_fused" / "1" / "model.py"
     sound = file.read_text()
@@ -128,6 +133,7 @@ def test_a_build_that_fails_leaves_the_old_one_serving_and_says_why(server, toy_
     copy_in(tmp_path / "new", server.repository)
     said("new build of detector is live")
     assert label(server) == "rouge"
+    wait_until(lambda: request_threads() <= threads)  # Python would wait for a trial's at its exit.
 
 
 def test_a_request_between_two_steps_ends_on_the_build_that_it_began_on(toy_model, said, tmp_path):

@@ -62,10 +62,14 @@ class Swapper:
             _unless(crashes.any, f"one of its processes {DIED_LOADING}", lambda: self._load(models))
             processes = self._supervisor.processes_of(new.steps)
             url, key = launch.endpoints.url("http", launch.endpoints.http), launch.access.api_key or ""
+
+            def has_died() -> bool:
+                return any(map(is_dead, processes))
+
             _unless(
-                lambda: any(map(is_dead, processes)),
+                has_died,
                 "one of its processes died on a trial photo",
-                lambda: run_trial(new.spec, url=url, name=name, key=key),
+                lambda: run_trial(new.spec, url=url, name=name, key=key, has_died=has_died),
             )
         except Exception:
             # Triton does not answer an unload call while it is stuck in the load.

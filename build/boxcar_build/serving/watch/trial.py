@@ -1,6 +1,8 @@
 """Running photos through a new generation before it takes over."""
 
 import shutil
+from collections.abc import Callable
+from concurrent.futures import wait
 from pathlib import Path
 
 import numpy as np
@@ -33,15 +35,16 @@ def write_stand_ins(repository: Path, generation: Generation, name: str) -> list
     return names
 
 
-def run_trial(spec: Spec, *, url: str, name: str, key: str) -> None:
+def run_trial(spec: Spec, *, url: str, name: str, key: str, has_died: Callable[[], bool]) -> None:
+    """Once a process has died the client is closed, or its retries would keep Python from exiting."""
     try:
         with Client(url, name=name, transport="raw", api_key=key, timeout_s=_TIMEOUT_S) as client:
-            _ask(client, spec)
+            _ask(client, spec, has_died)
     except BoxcarError as error:
         raise BoxcarError(f"it failed on a trial photo: {error}") from error
 
 
-def _ask(client: Client, spec: Spec) -> None:
+def _ask(client: Client, spec: Spec, has_died: Callable[[], bool]) -> None:
     """As pixels and as a file, and at once, so that more than one process meets them."""
     file = Path(stock_photo("rocket.jpg")).read_bytes()
     pixels = pixels_of(file)
@@ -50,6 +53,9 @@ def _ask(client: Client, spec: Spec) -> None:
     else:
         frames = [pixels, *[file] * (len(file) <= spec.limits.max_bytes)]
     answers = [client.submit([frame], score=0.001) for frame in frames * spec.serving.instance_count]
+    while wait(answers, 0.1).not_done:
+        if has_died():
+            raise BoxcarError("one of its processes died")
     for (found,) in (answer.result() for answer in answers):
         if not (np.isfinite(found.boxes_xyxy).all() and np.isfinite(found.scores).all()):
             raise BoxcarError("its boxes or scores are not finite numbers")
