@@ -127,9 +127,10 @@ def test_what_transformers_saves_gives_its_outputs(options, tmp_path):
     torch.manual_seed(0)
     if "backbone_config" in options:
         resnet = ResNetConfig(depths=[1, 2, 1, 1], hidden_sizes=[16, 32, 64, 128], out_features=["stage4"])
-        options = {"backbone_config": resnet}
+        options = {"backbone_config": resnet, "backbone": None, "use_timm_backbone": False}
     sizes = {"d_model": 32, "encoder_layers": 1, "decoder_layers": 2, "num_queries": 20, "init_std": 0.2}
-    network = DetrForObjectDetection(DetrConfig(num_labels=3, **sizes, **options)).eval()
+    config = DetrConfig(num_labels=3, use_pretrained_backbone=False, **sizes, **options)
+    network = DetrForObjectDetection(config).eval()
     network.save_pretrained(tmp_path)
     images = torch.randn(2, 3, 96, 128)
     with torch.no_grad():
