@@ -64,7 +64,7 @@ def decoding_gpus(spec: Spec) -> tuple[int, ...]:
     """Return the GPU of each process that takes packets. Neighbours are on different GPUs."""
     if spec.topology != "fused":
         return ()
-    usual, gpus = (3, spec.serving.gpus) if spec.device == "gpu" else (1, (0,))
+    usual, gpus = (4, spec.serving.gpus) if spec.device == "gpu" else (1, (0,))
     return gpus * (usual if spec.serving.decoding_processes is None else spec.serving.decoding_processes)
 
 

@@ -128,7 +128,9 @@ def upright_rgb(image: Image.Image) -> NDArray[np.uint8]:
 
 def turned_upright(pixels: Any, header: Image.Image) -> Any:
     """A view of a NumPy or CuPy (H, W, 3) array."""
-    swap, down, across = _turn(header)
+    swap, down, across = turn = _turn(header)
+    if turn == (False, 1, 1):
+        return pixels
     return (pixels.transpose(1, 0, 2) if swap else pixels)[::down, ::across]
 
 

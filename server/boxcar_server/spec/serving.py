@@ -49,7 +49,7 @@ class Serving(Section):
     """Requests that may wait for a slot."""
     queue_timeout_s: Annotated[float, Field(gt=0, le=86_400)] = 30
     decoding_processes: Annotated[int, Field(ge=0, le=16)] | None = None
-    """That take cameras' packets, on each GPU. By default there are three, or one on the CPU."""
+    """That take cameras' packets, on each GPU. By default there are four, or one on the CPU."""
     max_decoders: Annotated[int, Field(ge=1, le=1024)] | None = None
     """Of full-HD size, in each of those. By default there is room for 128, or 32 on the CPU."""
     decoder_idle_s: Annotated[float, Field(gt=0, le=86_400)] = 30

@@ -55,8 +55,7 @@ class JpegDecoder:
             images = dict(zip(streams, self._run(self._engines, list(streams.values())), strict=True))
         if left := [at for at in streams if images.get(at) is None and not files[at].has_too_many_scans()]:
             images |= zip(left, self._run(self._cores, [streams[at] for at in left]), strict=True)
-        with self._stream:
-            return [_upright(images.get(at), file.header) for at, file in enumerate(files)]
+        return [_upright(images.get(at), file.header, self._device) for at, file in enumerate(files)]
 
     @functools.cached_property
     def _cores(self) -> Any:
@@ -99,7 +98,13 @@ def jpeg_decoder(stream: Any) -> JpegDecoder | None:
         return None
 
 
-def _upright(image: Any, header: Image.Image) -> Array | None:
+def _upright(image: Any, header: Image.Image, device: int) -> Array | None:
     if image is None or tuple(image.shape) != (header.height, header.width, 3):
         return None
-    return turned_upright(cupy().asarray(image), header)
+    # `cupy.asarray` would wait for the stream, partly with the interpreter's lock held.
+    cp, layout = cupy(), image.__cuda_array_interface__
+    strides = layout.get("strides") or (3 * header.width, 3, 1)
+    memory = cp.cuda.UnownedMemory(layout["data"][0], header.height * strides[0], image, device)
+    return turned_upright(
+        cp.ndarray(layout["shape"], "uint8", cp.cuda.MemoryPointer(memory, 0), strides), header
+    )
