@@ -53,8 +53,12 @@ def make_batched(
 
 
 def _as_batched(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Dynamic quantisation takes its range from the whole batch. But only a GPU runs batches, in float."""
-    if any(node.op_type == "DynamicQuantizeLinear" for node in model.graph.node):
+    """A quantised graph is judged in float, where a frame's answer does not depend on its batch.
+
+    Rounding to 8 bits magnifies the tiny differences between sums that threads split by the batch size.
+    Dynamic quantisation also takes its range from the whole batch, but only a GPU runs batches, in float.
+    """
+    if any(node.op_type in ("QuantizeLinear", "DynamicQuantizeLinear") for node in model.graph.node):
         with contextlib.suppress(InvalidInputError):
             return in_float(model)
     return model

@@ -81,3 +81,13 @@ def test_quantised_weights_stay_behind_their_nodes(data):
     assert (operators.count("QuantizeLinear"), operators.count("DequantizeLinear")) == (58, 121)
     assert "Shape" not in operators
     assert model.spec.networks["backbone"].outputs == {"rows": (84, 12 * 20 + 6 * 10 + 3 * 5)}
+
+
+def test_a_quantised_file_batches_however_many_threads_round_its_sums(data, monkeypatch):
+    def with_many_threads(options=onnxruntime.SessionOptions):
+        (made := options()).intra_op_num_threads = 16
+        return made
+
+    monkeypatch.setattr(onnxruntime, "SessionOptions", with_many_threads)
+    model = imported(data / "models" / "yolov8n-qdq.onnx", input={"height": 320, "width": 320})
+    assert model.spec.networks["backbone"].batches
