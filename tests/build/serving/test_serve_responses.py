@@ -30,7 +30,8 @@ def test_a_fault_fails_only_its_batch_and_a_stop_answers_the_rest(toy_model, tmp
     keys = {"topology": "fused", "limits": {"max_batch": 2}, "serving": {"slots": 3}}
     repository = gated_repository(toy_model, tmp_path / "models", **keys)
     script = repository / "detector_fused/1/model.py"
-    script.write_text(script.read_text() + FAULTS.format(flag=str(repository / ".faults")))
+    flag = tmp_path / "faults"
+    script.write_text(script.read_text() + FAULTS.format(flag=str(flag)))
     with serve(repository) as server, stock_client(server) as client:
 
         def send(count):
@@ -39,8 +40,9 @@ def test_a_fault_fails_only_its_batch_and_a_stop_answers_the_rest(toy_model, tmp
                 for number, frame in enumerate(map(numbered_frame, range(count)))
             ]
 
-        with held(repository, "faults"):
-            wait(futures := send(48))
+        flag.touch()
+        wait(futures := send(48))
+        flag.unlink()
         errors = [future.exception() for future in futures if future.exception()]
         assert 0 < len(errors) < len(futures)
         assert all("planted" in error.message() for error in errors)
