@@ -1,3 +1,4 @@
+import compileall
 import contextlib
 import importlib.util
 import json
@@ -25,6 +26,10 @@ def has_gpu():
 def pytest_configure():
     """A run started in the background ignores Ctrl-C, and so would the commands that tests interrupt."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    if "PYTEST_XDIST_WORKER" not in os.environ:
+        # Tests start hundreds of processes, which may be unable to save the bytecode that they compile.
+        for folder in ("client", "server", "build", "cli"):
+            compileall.compile_dir(ROOT / folder, quiet=1)
 
 
 def pytest_runtest_setup(item):

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import math
+from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -41,11 +42,20 @@ class _Recording(Video):
         return self._walk(math.ceil(total / most) or round(self.frame_rate) or 1, most)
 
     def _walk(self, step: int, most: int) -> Frames:
-        for index, (_, pixels) in itertools.islice(enumerate(self), step // 2, step * most, step):
-            yield f"frame {index}", pixels
+        for index, (_, convert) in enumerate(self.frames()):
+            if index == step * most:
+                return
+            if index % step == step // 2:
+                yield f"frame {index}", convert()
+        if problem := self.shortfall():
+            raise InvalidInputError(problem)
 
     def _jump(self, duration_s: float, most: int) -> Frames:
         for time_s in (np.arange(most) + 0.5) * duration_s / most:
             self._container.seek((self._container.start_time or 0) + int(time_s * av.time_base))
             for _, pixels in itertools.islice(self, 1):
                 yield f"near {time_s:.0f} s", pixels
+        self._container.seek((self._container.start_time or 0) + int(duration_s * av.time_base))
+        deque(self.packets, maxlen=0)
+        if self.packets.ended_early():
+            raise InvalidInputError("the video is truncated or damaged")

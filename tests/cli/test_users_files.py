@@ -92,6 +92,15 @@ def test_the_demo_stops_before_it_loads_its_model(run_in, home):
     assert mine.read_bytes() == b"the user's own"
 
 
+def test_overwrite_never_replaces_a_file_that_a_spec_names(run_in, home, toy_model):
+    labels = put(home / "labels.txt")
+    (home / "boxcar.yaml").write_text(f"source: {toy_model}\nlabels: labels.txt\n")
+    arguments = "--model", "boxcar.yaml", "--json", "labels.txt", "--overwrite"
+    status, _, printed = run_in(home, "detect", "in/a.jpg", *arguments)
+    assert status == 1 and "is also an input" in printed
+    assert labels.read_bytes() == b"the user's own"
+
+
 def test_overwrite_never_replaces_an_input(run, home):
     before = contents(home)
     status, printed = run(f"{EVAL} --json in/truth.json --overwrite")

@@ -33,7 +33,20 @@ def input_files(model: str | None, sources: Sequence[str] | None, found: Sequenc
     if model and os.path.isdir(named[0]):  # noqa: PTH112 - never raises
         specs = [*named[0].glob("boxcar.yaml"), *named[0].glob("*/boxcar.yaml")]
         named += [file for spec in specs for file in spec.parent.rglob("*")] + [*named[0].glob("*/*.pbtxt")]
+        named += [file for spec in specs for file in _named_in(spec)]
+    elif model and named[0].suffix.lower() in (".yaml", ".yml"):
+        named += _named_in(named[0])
     return named + [source.target for source in found if isinstance(source.target, Path)]
+
+
+def _named_in(spec_path: Path) -> list[Path]:
+    from boxcar_server.spec.file import read_spec_file  # A plain client has no server to read it.
+
+    with contextlib.suppress(InvalidInputError):  # The build will say what is wrong with it.
+        spec, _, labels_file = read_spec_file(spec_path)
+        names = [labels_file, spec.source, spec.weights, spec.calibrate, *(spec.sample or ())]
+        return [Path(name) for name in names if name]
+    return []
 
 
 class Outputs:

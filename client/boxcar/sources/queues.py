@@ -16,6 +16,8 @@ __all__ = ["Batch", "Found", "Frame", "Inlet", "Queues", "Stopped"]
 
 YIELD_S = 1.0
 """How long files give way after a live frame was dropped."""
+MOST_FILE_BYTES = 1 << 30
+"""Of files' decoded frames that the consumer has yet to take. A larger frame goes alone."""
 
 Found = list[tuple[Feed, Frame, Detections]]
 
@@ -25,6 +27,7 @@ class Batch:
     frames: list[tuple[Feed, Frame]]
     turn: int
     found: Found | None = None
+    file_bytes: int = 0
 
 
 class Stopped(Exception):
@@ -68,7 +71,7 @@ class Queues:
         self._unread: dict[Feed, Inlet | None] = {}
         """The sources that may still give frames, each with its inlet once it is being read."""
         self._line: dict[Hashable, tuple[Feed, Frame]] = {}
-        self._file_frames = 0
+        self._file_frames = self._file_bytes = 0
         self._yield_until = 0.0
         self._batches: deque[Batch] = deque()
         self._delivered: deque[Batch] = deque()
@@ -110,15 +113,17 @@ class Queues:
             feed.removed = True
             if inlet := self._unread.pop(feed, None):
                 inlet.stopped.set()
-                self._room.notify_all()
-            self._take([key for key, (owner, _) in self._line.items() if owner is feed])
+            keys = [key for key, (owner, _) in self._line.items() if owner is feed]
+            self._release(self._file_bytes_of(keys))
+            self._take(keys)
             self._wake_consumer()
 
     def put(self, feed: Feed, frame: Frame) -> None:
         with self._lock:
-            self._room.wait_for(lambda: self._file_frames < self._file_room() or self._is_over(feed))
+            self._room.wait_for(lambda: self._has_room_for(frame) or self._is_over(feed))
             self._add((feed, frame.number), feed, frame)
             self._file_frames += 1
+            self._file_bytes += _nbytes(frame)
 
     def put_newest(self, feed: Feed, frame: Frame) -> bool:
         with self._lock:
@@ -133,7 +138,9 @@ class Queues:
             self._work.wait_for(lambda: self._can_send() or self.stopped.is_set())
             if self.stopped.is_set():
                 raise Stopped
-            batch = Batch(self._take(list(itertools.islice(self._line, self._batch_size))), next(self._turns))
+            keys = list(itertools.islice(self._line, self._batch_size))
+            file_bytes = self._file_bytes_of(keys)
+            batch = Batch(self._take(keys), next(self._turns), file_bytes=file_bytes)
             self._batches.append(batch)
             self._wake_sender()
             return batch
@@ -155,9 +162,10 @@ class Queues:
             if self._has_answer() and not (
                 self._delivered and self._delivered[0].turn < self._batches[0].turn
             ):
-                found = self._batches.popleft().found
+                batch = self._batches.popleft()
+                self._release(batch.file_bytes)
                 self._wake_sender()
-                return found
+                return batch.found
             if self._delivered:
                 found = self._delivered.popleft().found or []
                 self.delivered_frames -= len(found)
@@ -190,8 +198,17 @@ class Queues:
         self._room.notify(freed)
         return [self._line.pop(key) for key in keys]
 
-    def _file_room(self) -> int:
-        return 1 if time.monotonic() < self._yield_until else 2 * self._batch_size
+    def _file_bytes_of(self, keys: list[Hashable]) -> int:
+        return sum(_nbytes(self._line[key][1]) for key in keys if isinstance(key, tuple))
+
+    def _release(self, file_bytes: int) -> None:
+        self._file_bytes -= file_bytes
+        self._room.notify_all()
+
+    def _has_room_for(self, frame: Frame) -> bool:
+        most_frames = 1 if time.monotonic() < self._yield_until else 2 * self._batch_size
+        fits = not self._file_bytes or self._file_bytes + _nbytes(frame) <= MOST_FILE_BYTES
+        return fits and self._file_frames < most_frames
 
     def _is_over(self, feed: Feed) -> bool:
         return feed.removed or self.stopped.is_set()
@@ -217,3 +234,8 @@ class Queues:
         if self._watcher and (self._delivered or self._has_answer() or self._ended()):
             watcher, self._watcher = self._watcher, None
             watcher.set_result(None)
+
+
+def _nbytes(frame: Frame) -> int:
+    """A picture that is still a file takes next to nothing."""
+    return getattr(frame.picture, "nbytes", 0)

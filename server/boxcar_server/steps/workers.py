@@ -34,20 +34,22 @@ class Workers:
         self._all[0].finish(jobs, alone=True)
 
     def take(self, jobs: list[Job]) -> None:
-        """Return when Triton may free the jobs' inputs and a slot is free."""
+        """Return when Triton may free the jobs' inputs, and a slot is free for another such batch."""
         alone, frames = self.are_idle, sum(job.work.size for job in jobs)
         suited = [worker for worker in reversed(self._all) if worker.fewest_frames <= frames]
-        while (worker := next((each for each in suited if each in self._idle), None)) is None:
-            self._idle.add(self._freed.get())
-        self._idle.remove(worker)
+        self._idle.remove(worker := self._first_idle(suited))
         worker.start(jobs, alone=alone)
-        if not self._idle:
-            self._idle.add(self._freed.get())
+        self._first_idle(suited)
 
     def close(self) -> None:
         """Return when every job has been answered."""
         for worker in self._all:
             worker.close()
+
+    def _first_idle(self, workers: Sequence["_Worker"]) -> "_Worker":
+        while self._idle.isdisjoint(workers):
+            self._idle.add(self._freed.get())
+        return next(worker for worker in workers if worker in self._idle)
 
 
 class _Worker:

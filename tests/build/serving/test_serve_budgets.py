@@ -7,6 +7,9 @@ import numpy as np
 import psutil
 import pytest
 
+from boxcar import OverloadedError
+from boxcar_server.spec.serving import Limits
+from boxcar_server.steps.budget import Budget
 from support.answers import assert_answers_frame, encode, numbered_frame
 from support.stock import files, frames, stock_client
 
@@ -55,3 +58,11 @@ def test_eight_photos_of_50_megapixels_pass_in_one_request(toy_server):
     with stock_client(toy_server) as client:
         found = files(client, *[encode(photo, "JPEG")] * 8).result()
     assert found["detection_classes"][:, 0].tolist() == [1] * 8
+
+
+def test_large_pictures_past_a_batchs_budget_are_told_to_wait_and_small_ones_never():
+    budget = Budget(Limits())
+    budget.spend([(10_000, 10_000)] * 4)
+    with pytest.raises(OverloadedError, match="send this request again"):
+        budget.spend([(10_000, 10_000)])
+    assert budget.spend([(2160, 3840)] * 8)

@@ -22,7 +22,16 @@ def failing(method, first):
         return method(*args, **options)
     return call
 
-CpuSlot.submit, CpuSlot.collect = failing(CpuSlot.submit, 0), failing(CpuSlot.collect, 3)
+def opening(self, *args, plain=CpuSlot.__init__, opened=itertools.count()):
+    plain(self, *args)
+    self.fewest_frames = 2 if next(opened) else 1  # As on a GPU, further slots take only full batches.
+
+def submitting(self, batch, plain=CpuSlot.submit):
+    assert sum(work.size for work in batch) >= self.fewest_frames
+    plain(self, batch)
+
+CpuSlot.__init__ = opening
+CpuSlot.submit, CpuSlot.collect = failing(submitting, 0), failing(CpuSlot.collect, 3)
 """
 
 

@@ -61,7 +61,7 @@ def test_a_url_has_steps_with_its_metrics_and_never_an_engine(bench, toy_server,
         metrics=toy_server.metrics_url.removesuffix("metrics"),
         encoded=True,
     )
-    assert run["points"][0]["server"]["steps"]["backbone"]["mean_batch"] == 2
+    assert run["points"][0]["server"]["steps"]["fused"]["mean_batch"] == 2
 
 
 def test_a_built_folder_needs_a_name_only_among_several(bench, toy_model, tmp_path):

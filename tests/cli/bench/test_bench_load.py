@@ -29,7 +29,7 @@ def test_the_server_did_the_work_that_is_reported(generator, toy_server):
     before, regions = read_counters(toy_server.metrics_url, after_load=True), regions_of(toy_server)
     rate = generator.measure(Load(client_of(toy_server), batch=3, concurrency=3), seconds=0.3)
     spent = read_counters(toy_server.metrics_url, after_load=True) - before
-    requests = spent["nv_inference_request_success", "detector", ""]
+    requests = spent["nv_inference_request_success", "detector_fused", ""]
     assert 3 <= rate.requests <= requests - 3  # each sender's first request precedes the window
     assert rate.frames_per_s * 0.3 <= 3 * rate.requests
     assert spent["nv_inference_count", "detector_fused", ""] == 3 * requests

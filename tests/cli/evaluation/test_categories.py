@@ -15,7 +15,6 @@ NAMES = {1: "person", 2: "airplane", 4: "traffic light"}
         (["__background__", "person", "airplane", "N/A", "traffic light"], {1: 1, 2: 2, 4: 4}),
         (["airplane", "dog", "cat"], {0: 2}),
         (["person"], {0: 1}),
-        (["0"], {0: 1}),
         (["0", "1", "2"], {0: 1, 1: 2, 2: 4}),
         (["background", "1", "2", "3"], {1: 1, 2: 2, 3: 4}),
         (["0", "1", "2", "3", "4"], {1: 1, 2: 2, 4: 4}),
@@ -51,7 +50,14 @@ def test_names_and_unused_categories(labels, names, used, expected):
 
 @pytest.mark.parametrize(
     ("labels", "names"),
-    [("cat cat dog", "dog cat"), ("cat dog", "dog cat cat"), ("CAT dog", "dog cat Cat"), ("0 1", "a b c d")],
+    [
+        ("cat cat dog", "dog cat"),
+        ("cat dog", "dog cat cat"),
+        ("CAT dog", "dog cat Cat"),
+        ("0 1", "a b c d"),
+        ("helmets", "person helmet vest"),
+        ("0", "a b"),
+    ],
 )
 def test_a_match_that_is_not_one_to_one_is_an_error(labels, names):
     with pytest.raises(InvalidInputError, match="one to one"):

@@ -39,9 +39,17 @@ def test_a_long_video_is_sampled_at_key_frames_all_through_it(tmp_path, muxer):
     np.testing.assert_allclose([sample.pixels.mean() for sample in samples], [25, 75, 125, 175], atol=4)
 
 
-def test_a_video_that_ends_before_its_first_sample_is_named(tmp_path):
-    noise = np.random.default_rng(0).integers(0, 255, (40, 32, 32, 3), np.uint8)
-    video = write_video(tmp_path / "cut.mp4", noise, options={"movflags": "faststart"})
-    video.write_bytes(video.read_bytes()[: video.stat().st_size // 4])
-    with pytest.raises(InvalidInputError, match=r"cut\.mp4: the video is empty or cut short"):
-        names([video], 1)
+@pytest.mark.parametrize(
+    ("count", "most", "keys"),
+    [
+        (40, 1, {"options": {"movflags": "faststart"}}),
+        (40, 20, {"muxer": "matroska"}),
+        (3200, 4, {"muxer": "matroska"}),
+    ],
+)
+def test_a_video_that_is_cut_is_named(tmp_path, count, most, keys):
+    noise = np.random.default_rng(0).integers(0, 255, (count, 32, 32, 3), np.uint8)
+    video = write_video(tmp_path / "cut.mp4", noise, **keys)
+    video.write_bytes(video.read_bytes()[: video.stat().st_size // 2])
+    with pytest.raises(InvalidInputError, match=r"cut\.mp4: the video is truncated or damaged"):
+        names([video], most)

@@ -173,3 +173,14 @@ def test_a_cancelled_wait_loses_no_frame():
 def test_limits_below_one_are_refused():
     with pytest.raises(InvalidInputError, match="batch_size must be a whole number from 1"):
         Stream(find_nothing, [], batch_size=0)
+
+
+@pytest.mark.parametrize(("side", "most_ahead"), [(5_000, 14), (10_000, 3), (20_000, 1)])
+def test_large_frames_are_read_ahead_only_as_far_as_their_bytes_allow(side, most_ahead):
+    frames = itertools.repeat(np.broadcast_to(np.uint8(0), (side, side, 3)), 40)
+    with Stream(find_nothing, frames, batch_size=8, max_in_flight=4) as stream:
+        stats = stream.stats["frames"]
+        for _ in stream:
+            wait_until(lambda: stats.read >= min(40, stats.frames + most_ahead))
+            assert stats.read - stats.frames <= 2 * most_ahead  # as many again are being handed over
+    assert stats.frames == 40

@@ -107,8 +107,6 @@ def _by_number(objects: list[int], columns: int, names: Mapping[int, str], used:
         return {category: category for category in names}
     if len(objects) == len(used):
         return dict(zip(objects, sorted(used), strict=True))
-    if len(objects) == 1:
-        return {objects[0]: _lists(names, used)[1][0]}
     raise InvalidInputError(
         f"no label of the model names a category, and its {len(objects)} classes do not match the "
         f"{len(names)} categories one to one. Build it with --labels, named as {_some(list(names.values()))}"

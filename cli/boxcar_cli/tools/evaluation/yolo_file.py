@@ -18,6 +18,9 @@ MOST_CLASSES = 100_000
 
 log = logging.getLogger("boxcar")
 
+_SUFFIXES = PICTURE_SUFFIXES | UNREADABLE_SUFFIXES | {".dng", ".jp2", ".mpo", ".pfm", ".pgm", ".ppm"}
+"""All that a trainer takes for pictures. One that cannot be read stops the command, and is not left out."""
+
 
 def read_yolo(path: Path, split: str) -> Labelled:
     file = YamlFile(path / "data.yaml" if path.is_dir() else path)
@@ -102,9 +105,7 @@ def _pictures_in(entry: Path, home: Path) -> Iterator[Path]:
         for folder, subfolders, names in os.walk(entry, followlinks=True):
             subfolders[:] = [name for name in subfolders if _is_below(Path(folder, name))]
             files = (Path(folder, name) for name in names if not name.startswith("."))
-            yield from (
-                file for file in files if file.suffix.lower() in PICTURE_SUFFIXES | UNREADABLE_SUFFIXES
-            )
+            yield from (file for file in files if file.suffix.lower() in _SUFFIXES)
         return
     for number, line in lines_of(entry):
         name = line.strip("\"'")
