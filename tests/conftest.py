@@ -41,7 +41,10 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
-    os.environ.setdefault("BOXCAR_CACHE", str(tmp_path_factory.mktemp("cache")))
+    """One for the whole run, so that its workers share their imports and engines."""
+    folder = tmp_path_factory.getbasetemp()
+    run_folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
+    os.environ.setdefault("BOXCAR_CACHE", str(run_folder / "cache"))
 
 
 @pytest.fixture(scope="session")

@@ -52,7 +52,7 @@ def traffic(server, photo, camera_url):
         return Best(None, outputs["detection_classes"][0], numbers)
 
     def repeat(name):
-        while not done.wait(0.02):
+        while not done.wait(0.1):
             answers[name].append(callers[name]())
 
     def follow_camera():

@@ -21,6 +21,7 @@ REFUSED_BY_RTX = pytest.mark.xfail(
 )
 
 
+@pytest.mark.accuracy
 @pytest.mark.parametrize(
     ("precision", "device"),
     [("int8", "cpu"), pytest.param("fp8", "gpu", marks=[pytest.mark.gpu, REFUSED_BY_RTX])],

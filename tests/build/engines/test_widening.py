@@ -56,6 +56,7 @@ def test_a_form_that_tensorrt_cannot_read_gives_way_to_the_next(simulator, toy_m
     assert simulator.verdict(tmp_path / "models", spec).rejected == ("TensorRT cannot read the graph",)
 
 
+@pytest.mark.accuracy
 def test_deimv2_keeps_its_accuracy_with_one_normalisation_in_fp32(simulator, data, tmp_path):
     spec = build(data / "models" / "deimv2-atto.onnx", tmp_path / "models", limits=ONE_FRAME)
     widened = simulator.verdict(tmp_path / "models", spec).widened

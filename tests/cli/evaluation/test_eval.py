@@ -194,6 +194,7 @@ def test_a_bad_file_is_explained(score, coco, spoil, message):
         score(coco)
 
 
+@pytest.mark.accuracy
 @pytest.mark.parametrize("model_file", ["yolov8n.onnx", "yolo26n-seg-raw.onnx"])
 def test_real_models_score_as_their_references(model_file, data):
     assert_expected_accuracy(model_file, data)

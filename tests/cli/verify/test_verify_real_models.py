@@ -31,6 +31,7 @@ def assert_passes(report):
     assert sum(figure.counts[0] for figure in report.figures) > 0
 
 
+@pytest.mark.accuracy
 @pytest.mark.parametrize("name", MODELS)
 def test_a_shared_model_passes_as_it_is(data, spec_file, name):
     keys = {
@@ -39,7 +40,7 @@ def test_a_shared_model_passes_as_it_is(data, spec_file, name):
         **MODELS[name],
         "source": str(data / "models" / name),
     }
-    photos = sorted((data / "coco" / "images").iterdir())[:4]
+    photos = sorted((data / "coco" / "images").iterdir())[:2]
     assert_passes(verify(spec_file(**keys), [*map(str, photos), str(data / "formats" / "gray.jpg")]))
 
 

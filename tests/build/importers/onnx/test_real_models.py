@@ -14,6 +14,7 @@ FILES += ["picodet-s-raw", "nanodet-m-320", "deimv2-atto", "picodet-xs-nms"]
 SCORED_ELSEWHERE = ["yolov8n", "yolo26n-seg-raw"]
 
 
+@pytest.mark.accuracy
 @pytest.mark.parametrize("name", FILES)
 def test_accuracy_is_that_of_the_model(name, data):
     assert_expected_accuracy(f"{name}.onnx", data, device="cpu")
@@ -33,6 +34,7 @@ def test_a_dynamically_quantised_file_scores_on_a_gpu_as_on_the_cpu(data, tmp_pa
     assert on_gpu.box_ap == pytest.approx(on_cpu.box_ap, abs=0.01)
 
 
+@pytest.mark.accuracy
 def test_freed_of_its_baked_threshold_a_model_scores_higher(data):
     spec, accuracy = measure_accuracy("yolo26n-nms.onnx", data)
     assert spec.networks["backbone"].batches

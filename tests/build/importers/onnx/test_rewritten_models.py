@@ -80,6 +80,7 @@ def import_as_told(path, keys, data):
         raise
 
 
+@pytest.mark.accuracy
 @pytest.mark.parametrize("seed", range(8))
 def test_a_rewritten_model_finds_what_the_original_does(seed, data, tmp_path):
     name = list(MODELS)[seed % len(MODELS)]
