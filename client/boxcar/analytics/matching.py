@@ -1,6 +1,7 @@
 """Which box belongs to which track: the pairing under which the frame is likeliest."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -49,7 +50,7 @@ def pairs(expected: Sequence[Sequence[float]], seen: Sightings) -> list[tuple[in
     """
     from scipy.optimize import linear_sum_assignment
 
-    table = np.array(expected)
+    table = np.fromiter(itertools.chain.from_iterable(expected), np.float64).reshape(len(expected), -1)
     errors = (seen.boxes - table[:, None, :4]) * table[:, None, 4:8]
     costs = (TAILS + 4) / 2 * np.log1p(np.einsum("tbk,tbk->tb", errors, errors) / TAILS)
     costs += table[:, 8:9] + table[:, 9:10] + table[:, 10:11] * (table[:, 11:] != seen.class_ids)
@@ -59,9 +60,11 @@ def pairs(expected: Sequence[Sequence[float]], seen: Sightings) -> list[tuple[in
     return [(track, row) for track, row, its_odds in chosen if its_odds > 0]
 
 
-def overlaps(boxes_xyxy: NDArray[np.float32], row: int, others: list[int]) -> NDArray[np.float32]:
-    """Return the IoU of one row with each of some others."""
-    box, boxes = boxes_xyxy[row], boxes_xyxy[others]
-    shared = (np.minimum(box[2:], boxes[:, 2:]) - np.maximum(box[:2], boxes[:, :2])).clip(0).prod(axis=1)
-    areas = (box[2:] - box[:2]).prod() + (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
-    return np.asarray(shared / (areas - shared))
+def overlaps(corners: list[list[float]], row: int, others: Iterable[int]) -> Iterator[tuple[int, float]]:
+    """Yield each of the other rows that touches this one, with their IoU."""
+    x1, y1, x2, y2 = corners[row]
+    for other in others:
+        left, top, right, bottom = corners[other]
+        if left < x2 and x1 < right and top < y2 and y1 < bottom:
+            shared = (min(x2, right) - max(x1, left)) * (min(y2, bottom) - max(y1, top))
+            yield other, shared / ((x2 - x1) * (y2 - y1) + (right - left) * (bottom - top) - shared)

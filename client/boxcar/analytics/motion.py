@@ -5,7 +5,6 @@ two axes share one covariance. It is written on floats because a frame has too f
 docs/analytics.md says how the constants were chosen.
 """
 
-import copy
 import math
 from collections.abc import Sequence
 
@@ -45,6 +44,7 @@ class Motion:
         "_lag",
         "_log_height",
         "_log_width",
+        "_prediction",
         "_size_variance",
         "_speed_x",
         "_speed_y",
@@ -69,10 +69,14 @@ class Motion:
         self._size_variance = SIZE_NOISE
         self._lag, self._drift = (0.0, 0.0), SPEED_DRIFT
         self._home = self.x, self.y, time_s
+        self._prediction = self._predict(time_s, False)
 
-    def expect(self, time_s: float) -> tuple[float, ...]:
-        """The box at this time, the reciprocal of each value's deviation, and the log of their spread."""
-        x, y, place, _, _, size = self._predict(time_s)
+    def expect(self, time_s: float, *, turned: bool = False) -> tuple[float, ...]:
+        """The box at this time, the reciprocal of each value's deviation, and the log of their spread.
+
+        With `turned`, the object stopped or turned at once when last seen. `correct` goes on from here.
+        """
+        x, y, place, _, _, size = self._prediction = self._predict(time_s, turned)
         place, size = place + CENTRE_NOISE, size + SIZE_NOISE
         by_place, by_size = place**-0.5, size**-0.5
         spread = math.log(place * size / (CENTRE_NOISE * SIZE_NOISE))
@@ -82,7 +86,8 @@ class Motion:
     def correct(self, box: Sequence[float], time_s: float) -> None:
         if not self._covariance[1] and time_s > self.seen_s:
             self._allow_for_first_step(box, time_s - self.seen_s)
-        x, y, place, both, speed, size = self._predict(time_s)
+            self._prediction = self._predict(time_s, False)
+        x, y, place, both, speed, size = self._prediction
         off_width, off_height = box[2] - self._log_width, box[3] - self._log_height
         doubt = 1 + DOUBT * (off_width**2 + off_height**2) / (size + SIZE_NOISE)
         gain, speed_gain = place / (place + doubt * CENTRE_NOISE), both / (place + doubt * CENTRE_NOISE)
@@ -122,22 +127,26 @@ class Motion:
         elif self.seen_s - since_s > PARKED_AFTER_S:
             self.parked_s = self.seen_s - since_s
 
-    def turned(self) -> "Motion":
-        """The same object, had it stopped or turned at once when it was last seen."""
-        turned = copy.copy(self)
-        speed = (self._speed_x / self.width) ** 2 + (self._speed_y / self.height) ** 2
-        turned._speed_x = turned._speed_y = 0.0
-        turned._covariance = self._covariance[0], 0.0, self._covariance[2] + speed
-        return turned
+    def turn(self) -> None:
+        """Take it that the object did stop or turn."""
+        self._covariance = self._turned_covariance()
+        self._speed_x = self._speed_y = 0.0
 
-    def _predict(self, time_s: float) -> tuple[float, float, float, float, float, float]:
+    def _turned_covariance(self) -> tuple[float, float, float]:
+        speed = (self._speed_x / self.width) ** 2 + (self._speed_y / self.height) ** 2
+        return self._covariance[0], 0.0, self._covariance[2] + speed
+
+    def _predict(self, time_s: float, turned: bool) -> tuple[float, float, float, float, float, float]:
         """The centre, the covariance of place and speed, and the variance of the size."""
-        step_s = min(time_s - self.seen_s, PARKED_HORIZON_S if self.parked_s else HORIZON_S)
-        place, both, speed = self._covariance
-        drift, cut_s = self._drift * step_s, min(step_s, EDGE_S) if self.is_cut else 0
+        step_s, horizon_s = time_s - self.seen_s, PARKED_HORIZON_S if self.parked_s else HORIZON_S
+        if step_s > horizon_s:
+            step_s = horizon_s
+        place, both, speed = self._turned_covariance() if turned else self._covariance
+        drift, cut_s = self._drift * step_s, min(step_s, EDGE_S) if self.is_cut else 0.0
+        moved_s = 0.0 if turned else step_s
         return (
-            self.x + self._speed_x * step_s,
-            self.y + self._speed_y * step_s,
+            self.x + self._speed_x * moved_s,
+            self.y + self._speed_y * moved_s,
             place + step_s * (2 * both + step_s * (speed + drift / 3)) + EDGE_PLACE_DRIFT * cut_s,
             both + step_s * (speed + drift / 2),
             speed + drift,

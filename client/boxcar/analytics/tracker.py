@@ -37,6 +37,7 @@ TURN_COST = 3.0
 OTHER_LABEL_COST, STRANGER_COST = 2.0, 5.0
 """The second is for a label that was steady, and would have changed while its object was out of sight."""
 VOTE_MEMORY = 0.95
+_NUMBER = float, Real
 
 
 class Track:
@@ -50,15 +51,11 @@ class Track:
         self.changes: list[Change] = []
         """They wait here until the track has an id."""
 
-    def expect(self, motion: Motion, time_s: float, cost: float = 0) -> tuple[float, ...]:
-        cost += UNPROVEN_COST * (self.id < 0) + MISSED_COST * (self.misses > 1)
-        is_a_stranger = len(self.votes) == 1 and (self.misses > 1 or motion is not self.motion)
-        return (
-            *motion.expect(time_s),
-            cost,
-            STRANGER_COST if is_a_stranger else OTHER_LABEL_COST,
-            self.class_id,
-        )
+    def expect(self, time_s: float, *, turned: bool = False) -> tuple[float, ...]:
+        was_missed = self.misses > 1
+        cost = TURN_COST * turned + UNPROVEN_COST * (self.id < 0) + MISSED_COST * was_missed
+        label_cost = STRANGER_COST if (was_missed or turned) and len(self.votes) == 1 else OTHER_LABEL_COST
+        return (*self.motion.expect(time_s, turned=turned), cost, label_cost, self.class_id)
 
     def see(self, class_id: int, label: str, score: float) -> None:
         self.class_id, self.sightings, self.misses = class_id, self.sightings + 1, 0
@@ -147,35 +144,38 @@ class Tracker:
         seen, time_s = Sightings.of(found), self._time_s
         boxes, tracks = seen.boxes.tolist(), dict[int, Track]()
         if self._tracks:
-            for index, row in pairs([track.expect(track.motion, time_s) for track in self._tracks], seen):
+            for index, row in pairs([track.expect(time_s) for track in self._tracks], seen):
                 tracks[row] = self._tracks[index]
         starters = (may_start & (seen.odds > -np.inf)).tolist()
         if rows := [row for row, starts in enumerate(starters) if starts and row not in tracks]:
             tracks |= self._turned(seen, rows, set(tracks.values()))
         for row, track in tracks.items():
             track.motion.correct(boxes[row], time_s)
-        for row in rows:
-            if row not in tracks and (doubt := _doubt(found, row, list(tracks))) is not None:
-                tracks[row] = Track(Motion(boxes[row], time_s), doubt, self._places)
-                self._tracks.append(tracks[row])
         class_ids, scores = found.class_ids.tolist(), found.scores.tolist()
         corners, (height, width) = found.boxes_xyxy.tolist(), found.size_hw
+        for row in rows:
+            if row not in tracks and (doubt := _doubt(corners, class_ids, row, tracks)) is not None:
+                tracks[row] = Track(Motion(boxes[row], time_s), doubt, self._places)
+                self._tracks.append(tracks[row])
+        labels, edge = found.labels.tolist(), EDGE * height
         for row, track in tracks.items():
             x1, y1, x2, y2 = corners[row]
-            track.motion.is_cut = min(abs(x1), abs(y1), abs(width - x2), abs(height - y2)) < EDGE * height
-            track.see(class_ids[row], found.labels[row], scores[row])
+            track.motion.is_cut = (
+                -edge < x1 < edge
+                or -edge < y1 < edge
+                or -edge < width - x2 < edge
+                or -edge < height - y2 < edge
+            )
+            track.see(class_ids[row], labels[row], scores[row])
         return tracks
 
     def _turned(self, seen: Sightings, rows: list[int], taken: set[Track]) -> dict[int, Track]:
         """Before a box starts a track, see whether it is an object that stopped short or turned back."""
         left = [track for track in self._tracks if track.id > 0 and track not in taken]
-        motions = [track.motion.turned() for track in left]
-        expected = [
-            track.expect(motion, self._time_s, TURN_COST) for track, motion in zip(left, motions, strict=True)
-        ]
-        tracks = {}
+        expected, tracks = [track.expect(self._time_s, turned=True) for track in left], {}
         for index, column in pairs(expected, seen.only(rows)) if left else ():
-            tracks[rows[column]], left[index].motion = left[index], motions[index]
+            tracks[rows[column]] = left[index]
+            left[index].motion.turn()
         return tracks
 
     def _is_lost(self, track: Track) -> bool:
@@ -183,16 +183,21 @@ class Tracker:
         return track.id < 0 or self._time_s - track.motion.seen_s > patience_s
 
 
-def _doubt(found: Detections, row: int, tracked: list[int]) -> float | None:
+def _doubt(
+    corners: list[list[float]], class_ids: list[int], row: int, tracked: Iterable[int]
+) -> float | None:
     """The proof that a new track on this row needs. None for a tracked object's second box."""
-    ious = overlaps(found.boxes_xyxy, row, tracked)
-    if ((ious > TWIN_IOU) & (found.class_ids[tracked] != found.class_ids[row])).any():
-        return None
-    return CROWDED_PROOF if (ious > CROWDED_IOU).any() else PROOF
+    proof = PROOF
+    for other, iou in overlaps(corners, row, tracked):
+        if iou > TWIN_IOU and class_ids[other] != class_ids[row]:
+            return None
+        if iou > CROWDED_IOU:
+            proof = CROWDED_PROOF
+    return proof
 
 
 def _number(name: str, value: object, lowest: float, highest: float) -> float:
-    if not (isinstance(value, float | Real) and math.isfinite(value) and lowest <= float(value) <= highest):
+    if not (isinstance(value, _NUMBER) and math.isfinite(value) and lowest <= float(value) <= highest):
         bounds = f" from {lowest} to {highest}" * math.isfinite(lowest)
         raise InvalidInputError(f"{name} must be a finite number{bounds}, got {value!r}")
     return float(value)
