@@ -69,6 +69,7 @@ def test_requests_of_mixed_sizes_share_batches_and_keep_their_own_answers(stock)
         ]
         for scale, (counts, future) in enumerate(zip(requests, sent, strict=True), 1):
             assert_objects(future.result(), counts, scale)
+    wait_until(lambda: (frames_and_batches(stock) - before)[0] >= 24)  # Triton may count after the answer.
     run, batches = frames_and_batches(stock) - before
     assert run == 24
     assert batches < 9
