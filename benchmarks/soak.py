@@ -177,9 +177,10 @@ def soak(
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     traffic.add_target_arguments(parser)
+    routes = [route for route in ROUTES if "cuda" not in route or shutil.which("nvidia-smi")]
     parser.add_argument("--pid", type=int, help="with --url: tritonserver's process, for its memory")
     parser.add_argument("--http-url", help="with --url: the same server's HTTP port")
-    parser.add_argument("--routes", nargs="+", choices=ROUTES, default=list(ROUTES))
+    parser.add_argument("--routes", nargs="+", choices=ROUTES, default=routes)
     parser.add_argument("--clients", type=int, default=16)
     parser.add_argument("--frames", type=int, default=100_000, help="good frames, of all clients together")
     parser.add_argument("--no-large-pictures", action="store_true")

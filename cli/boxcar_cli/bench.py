@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from boxcar_cli.tools.bench.runs import Bench, Run
 
 MOST_IN_FLIGHT, LONGEST_S = 1024, 3600
-PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 _LOAD, _BUILD = "The load", "With a model to build"
 
 
@@ -60,7 +59,7 @@ def command(
     from boxcar_cli.tools.bench.served import Grid
 
     _check_target(model, url, metrics, building=(precision, calibrate, topology, max_batch))
-    _check_values(seconds, transport, plot)
+    _check_values(seconds, transport)
     precisions = _precisions(precision, calibrate)
     grid = Grid(
         batches=_counts("--batch", batch),
@@ -71,7 +70,7 @@ def command(
         encoded=encoded,
     )
     outputs = Outputs(input_files(model, [*(sources or ()), *filter(None, [calibrate])]), overwrite=overwrite)
-    outputs.claim(json_file, picture=plot)
+    outputs.claim(json_file, plot=plot)
     keys = {
         "sample": sources,
         "topology": topology,
@@ -124,13 +123,11 @@ def _check_target(
         )
 
 
-def _check_values(seconds: float, transport: str, plot: Path | None) -> None:
+def _check_values(seconds: float, transport: str) -> None:
     if not 0.01 <= seconds <= LONGEST_S:
         raise InvalidInputError(f"--seconds must be from 0.01 to {LONGEST_S}, got {seconds}")
     if transport not in (known := get_args(Transport)):
         raise InvalidInputError(f"--transport must be one of {', '.join(known)}, got {transport!r}")
-    if plot and plot.suffix.lower() not in PLOT_SUFFIXES:
-        raise InvalidInputError(f"--plot must end in one of {', '.join(PLOT_SUFFIXES)}, got {plot}")
 
 
 def _counts(flag: str, text: str | None) -> list[int]:

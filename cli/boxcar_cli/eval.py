@@ -20,7 +20,6 @@ from boxcar_cli.tools.evaluation.scoring import IOU, MAX_DETECTIONS, SCORE, eval
 from boxcar_cli.tools.evaluation.yolo_file import DEFAULT_SPLIT
 from boxcar_cli.tools.outputs import STDOUT, Outputs, OverwriteOption, input_files
 
-PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 SAMPLE_PICTURES = 64
 """How many of the data set's pictures a build of `--model` may try itself on."""
 
@@ -60,12 +59,9 @@ def command(
     thresholds, tiles = parse_score(score), tile_options(tile, overlap)
     if plot_file:
         from boxcar_cli.tools.evaluation.plot import plot  # a plain install has no Matplotlib
-
-        if plot_file.suffix.lower() not in PLOT_SUFFIXES:
-            raise InvalidInputError(f"--plot must end in one of {', '.join(PLOT_SUFFIXES)}, got {plot_file}")
     dataset = _dataset(data, split, coco, images)
     outputs = Outputs([*dataset.files, *input_files(model, ())], overwrite=overwrite)
-    outputs.claim(json_file, picture=plot_file)
+    outputs.claim(json_file, plot=plot_file)
     pictures = list(map(str, dataset.paths.values()))
     sample = pictures[:: max(1, len(pictures) // SAMPLE_PICTURES)]
     console = Console(stderr=True)

@@ -23,6 +23,7 @@ OverwriteOption = Annotated[
     bool, typer.Option("--overwrite", help="Also replace files that Boxcar did not write, or that changed.")
 ]
 
+_PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 _NOT_TEXT_SUFFIXES = MEDIA_SUFFIXES | {".onnx", ".yaml", ".yml"}
 
 
@@ -57,14 +58,16 @@ class Outputs:
         self._overwrite = overwrite
         self._taken: set[str] = set()
 
-    def claim(self, *texts: Path | None, picture: Path | None = None) -> None:
+    def claim(self, *texts: Path | None, plot: Path | None = None) -> None:
         """Stop the command unless it may write these paths, which the user chose. None is passed over."""
+        if plot and plot.suffix.lower() not in _PLOT_SUFFIXES:
+            raise InvalidInputError(f"--plot must end in one of {', '.join(_PLOT_SUFFIXES)}, got {plot}")
         for path in filter(None, texts):
             if path.suffix.lower() in _NOT_TEXT_SUFFIXES:  # a flag taken for a switch swallows a source
                 raise InvalidInputError(
                     f"{path} would be overwritten with results; give the flag a file of its own"
                 )
-        paths = list(filter(None, (*texts, picture)))
+        paths = list(filter(None, (*texts, plot)))
         for path in paths:
             if not self.take(path):
                 raise InvalidInputError(f"{path} is also an input or another output; choose another name")
