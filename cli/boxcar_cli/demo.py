@@ -34,7 +34,9 @@ def command(
         spec, records = Path(scratch, "boxcar.yaml"), Path(scratch, "found.jsonl")
         spec.write_text(f"source: {DEFAULT_MODEL}\nlimits: {{max_batch: 1}}\n")  # the quickest to start
         sources = sources or [stock_photo(PHOTO)]
-        detect.command(sources, model=str(spec), score=SCORE, json=records, save=FOLDER, overwrite=overwrite)
+        detect.command(
+            sources, model=str(spec), score=[SCORE], json=records, save=FOLDER, overwrite=overwrite
+        )
         _print_first_frames(records)
     print(f"Annotated copies are in {typer.format_filename(FOLDER.absolute())}")
 

@@ -55,14 +55,14 @@ def command(
     model: ModelOption = None,
     url: UrlOption = None,
     name: NameOption = DEFAULT_NAME,
-    score: Annotated[str | None, _option(SCORE_HELP, "S", FIND)] = None,
+    score: Annotated[list[str] | None, _option(SCORE_HELP, "S", FIND)] = None,
     iou: Annotated[float | None, _option("Suppress overlaps above this.", "IOU", FIND, min=0, max=1)] = None,
     max_detections: Annotated[int | None, _option("The most objects in a frame.", "N", FIND, min=1)] = None,
     classes: Annotated[list[str] | None, _option("Labels or ids to keep. Repeatable.", "A,B", FIND)] = None,
     class_agnostic: Annotated[
         bool, _option("Suppress overlaps between classes too.", None, FIND, "--class-agnostic")
     ] = False,
-    roi: Annotated[str | None, _option("Look only here, in pixels.", "X1,Y1,X2,Y2", FIND)] = None,
+    roi: Annotated[list[str] | None, _option("Look only here, in pixels.", "X1,Y1,X2,Y2", FIND)] = None,
     tile: TileOption = None,
     overlap: OverlapOption = None,
     track: Annotated[bool, _option("Give each object an id that lasts.", None, _COUNT, "--track")] = False,
@@ -87,9 +87,12 @@ def command(
     """Find objects in pictures, videos and live cameras."""
     if transport not in TRANSPORTS:
         raise InvalidInputError(f"--transport must be one of {', '.join(TRANSPORTS)}, got {transport!r}")
-    fps, thresholds = checked_fps(fps), None if score is None else parse_score(score)
+    fps, thresholds = checked_fps(fps), parse_score(",".join(score)) if score else None
     tiles, anchor = tile_options(tile, overlap), anchor_of(anchor)
-    found, views, sample = plan_sources(sources, View.of_flags(roi, line or (), zone or (), anchor), anchor)
+    if roi and len(set(roi)) > 1:
+        raise InvalidInputError("a source has one --roi. To count in several places, give each a --zone")
+    view = View.of_flags(roi[0] if roi else None, line or (), zone or (), anchor)
+    found, views, sample = plan_sources(sources, view, anchor)
     _check_usable(found)
     totals = Totals(found, views)
     if events and not totals.counting:

@@ -32,7 +32,10 @@ def command(
     model: ModelOption = None,
     url: UrlOption = None,
     name: NameOption = DEFAULT_NAME,
-    score: Annotated[str, typer.Option(metavar="S", help=SCORE_HELP, rich_help_panel=FIND)] = str(SCORE),
+    score: Annotated[
+        list[str] | None,
+        typer.Option(metavar="S", help=f"{SCORE_HELP} By default {SCORE}.", rich_help_panel=FIND),
+    ] = None,
     iou: Annotated[
         float, typer.Option(min=0, max=1, help="Suppress overlaps above this.", rich_help_panel=FIND)
     ] = IOU,
@@ -56,7 +59,7 @@ def command(
     overwrite: OverwriteOption = False,
 ) -> None:
     """Measure AP and find each class's best threshold on a COCO or YOLO data set, through Triton."""
-    thresholds, tiles = parse_score(score), tile_options(tile, overlap)
+    thresholds, tiles = parse_score(",".join(score or [str(SCORE)])), tile_options(tile, overlap)
     if plot_file:
         from boxcar_cli.tools.evaluation.plot import plot  # a plain install has no Matplotlib
     dataset = _dataset(data, split, coco, images)

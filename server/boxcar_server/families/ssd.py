@@ -26,7 +26,8 @@ from boxcar_server.spec.input import Input
 VARIANCES = (0.1, 0.2)
 NEEDS_PRIORS = (
     "Its boxes are offsets from priors, which the file does not hold. Write a boxcar.yaml that names it as "
-    "`source` and lists them under `head.priors` (see examples/ultraface.yaml), and build from that."
+    "`source` and lists them under `head.priors`, and build from that. "
+    "Boxcar's repository has one in examples/ultraface.yaml."
 )
 
 

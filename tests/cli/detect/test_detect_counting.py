@@ -115,6 +115,8 @@ def test_a_list_as_people_type_it(tmp_path, text):
     [
         ("", "is no list of sources"),
         ("source: model.onnx", "is no list of sources"),
+        ("cameras:\n- source: 0", "is no list of sources"),
+        ("val: images\nnames: {0: cat}", "is no list of sources"),
         ("- source: 0\n  line: {a: [0, 5, 9, 5]}", "line 2: 'line' is not a key. Did you mean `lines`"),
         ("- source: 0\n  lines:\n    a:", "line 3: line 'a' takes X1,Y1,X2,Y2"),
         ("- source: 0\n  lines: [0, 5, 9, 5]", "line 2: .* takes a name and points"),
@@ -138,7 +140,9 @@ def test_a_bad_list_is_explained(tmp_path, text, message):
         ("--line a=0,5,9,5 --line a=0,6,9,6", "two lines are named 'a'"),
         ("--overlap 0.3", "--overlap goes with --tile"),
         ("--score red=60", "from 0 to 1"),
+        ("--score red=0.6 --score red=0.7", "got 'red=0.6,red=0.7'"),
         ("--roi 9,9,1,1", "x1 < x2"),
+        ("--roi 0,0,9,9 --roi 9,9,20,20", "a source has one --roi"),
     ],
 )
 def test_bad_flags_stop_the_command_before_its_model_is_read(run_in, walk, tmp_path, flags, message):

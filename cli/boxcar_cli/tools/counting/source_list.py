@@ -62,7 +62,7 @@ class _SourceList:
         content, top = self._content, KeyPath()
         if isinstance(content, dict) and list(content) == ["sources"]:
             content, top = content["sources"], ("sources",)
-        if not content or isinstance(content, str) or (isinstance(content, dict) and "source" in content):
+        if not content or isinstance(content, str) or (isinstance(content, dict) and not _are_named(content)):
             raise InvalidInputError(
                 f"{self._file.path} is no list of sources: each entry should start with `- source: door.mp4`"
             )
@@ -114,3 +114,9 @@ class _SourceList:
             yield
         except InvalidInputError as error:
             raise InvalidInputError(f"{self._file.place(keys)}: {error}") from None
+
+
+def _are_named(content: dict[str, Any]) -> bool:
+    """Whether a mapping holds sources by name, and is not a spec, a data set or a list under another key."""
+    nested = (each for each in content.values() if isinstance(each, list | dict))
+    return "source" not in content and all(any(key in KEYS for key in each) for each in nested)

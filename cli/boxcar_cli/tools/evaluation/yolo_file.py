@@ -24,6 +24,8 @@ _SUFFIXES = PICTURE_SUFFIXES | UNREADABLE_SUFFIXES | {".dng", ".jp2", ".mpo", ".
 
 def read_yolo(path: Path, split: str) -> Labelled:
     file = YamlFile(path / "data.yaml" if path.is_dir() else path)
+    if file.path.suffix.lower() == ".json":
+        raise InvalidInputError(f"--data takes a YOLO data.yaml. Give a COCO file such as {path} to --coco")
     if not isinstance(content := file.read(), dict) or not content:
         raise InvalidInputError(f"{file.path} is no YOLO data set: it should hold `names` and `{split}`")
     keys = {key.strip(): value for key, value in content.items()}

@@ -87,7 +87,8 @@ class _FreeNames:
 def _taken(outputs: Outputs, path: Path, content: str) -> Path:
     if not outputs.take(path):
         raise InvalidInputError(
-            f"{path} should hold {content}, but is also an input or another output. Rename one of them"
+            f"{path} should hold {content}, but is also an input or another output, "
+            "as when two sources differ only in their suffix. Rename one of them"
         )
     return path
 
