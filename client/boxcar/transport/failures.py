@@ -45,6 +45,8 @@ _BY_WORDS: list[tuple[str, Kind | None, str]] = [
         "{url} is overloaded; send less or add replicas ({message})",
     ),
     ("Stub process", errors.UnavailableError, "{url} lost a model's process ({message})"),
+    # Triton's gRPC server says this, very rarely, of a sound request. No model has seen it.
+    ("^Unable to parse request$", errors.UnavailableError, "{url} dropped a request ({message})"),
     ("Server (is stopping|not ready|exiting)", errors.UnavailableError, "{url} is not serving ({message})"),
     (FINGERPRINT, ModelReplacedError, "the model at {url} is being replaced"),
     ("Unable to find shared memory region", UnknownRegionError, "{url}: {message}"),
