@@ -12,7 +12,7 @@ from boxcar import InvalidInputError
 from boxcar_build.repository.edits import read_edited, values_of
 from boxcar_build.repository.folders import built_spec, network_folder
 from boxcar_server.spec import STANDING, Spec
-from boxcar_server.spec.file import SpecFile, parse_spec
+from boxcar_server.spec.file import SpecFile, parse_spec, paths_in
 from boxcar_server.spec.input import PREPROCESSING_KEYS
 from boxcar_server.spec.record import SETTINGS, Origin, dotted, nested
 
@@ -43,10 +43,7 @@ class Request:
 
     def inputs(self) -> list[Path]:
         """The files and folders that the build reads."""
-        names = filter(
-            None, (self.asked.source, self.asked.weights, self.asked.calibrate, *self.asked.sample)
-        )
-        return [*self.files, *(Path(match) for name in names for match in _matches(name))]
+        return [*self.files, *(Path(match) for name in paths_in(self.asked) for match in _matches(name))]
 
 
 def read_request(model: Any, spec_keys: Mapping[str, Any]) -> Request:

@@ -41,12 +41,11 @@ def input_files(model: str | None, sources: Sequence[str] | None, found: Sequenc
 
 
 def _named_in(spec_path: Path) -> list[Path]:
-    from boxcar_server.spec.file import read_spec_file  # A plain client has no server to read it.
+    from boxcar_server.spec.file import paths_in, read_spec_file  # A plain client has no server to read it.
 
     with contextlib.suppress(InvalidInputError):  # The build will say what is wrong with it.
         spec, _, labels_file = read_spec_file(spec_path)
-        names = [labels_file, spec.source, spec.weights, spec.calibrate, *(spec.sample or ())]
-        return [Path(name) for name in names if name]
+        return [Path(name) for name in (labels_file, *paths_in(spec)) if name]
     return []
 
 

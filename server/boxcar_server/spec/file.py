@@ -28,6 +28,11 @@ class SpecFile(NamedTuple):
     labels_file: Path | None
 
 
+def paths_in(spec: Spec) -> list[str]:
+    """The values of its `PATH_KEYS`. Some may be globs, or name a model that is no file."""
+    return [name for name in (spec.source, spec.weights, spec.calibrate, *spec.sample) if name]
+
+
 def read_spec(path: Path | str) -> Spec:
     """Only the keys in the file are in `model_fields_set`. Relative paths start at the file's folder."""
     return read_spec_file(path).spec
