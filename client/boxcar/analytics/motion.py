@@ -69,12 +69,11 @@ class Motion:
         self._size_variance = SIZE_NOISE
         self._lag, self._drift = (0.0, 0.0), SPEED_DRIFT
         self._home = self.x, self.y, time_s
-        self._prediction = self._predict(time_s, False)
 
     def expect(self, time_s: float, *, turned: bool = False) -> tuple[float, ...]:
         """The box at this time, the reciprocal of each value's deviation, and the log of their spread.
 
-        With `turned`, the object stopped or turned at once when last seen. `correct` goes on from here.
+        With `turned`, the object stopped or turned at once when last seen.
         """
         x, y, place, _, _, size = self._prediction = self._predict(time_s, turned)
         place, size = place + CENTRE_NOISE, size + SIZE_NOISE
@@ -84,6 +83,7 @@ class Motion:
         return x, y, self._log_width, self._log_height, by_x, by_y, by_size, by_size * HEIGHT_WEIGHT, spread
 
     def correct(self, box: Sequence[float], time_s: float) -> None:
+        """Call `expect` for the same time first."""
         if not self._covariance[1] and time_s > self.seen_s:
             self._allow_for_first_step(box, time_s - self.seen_s)
             self._prediction = self._predict(time_s, False)

@@ -196,4 +196,3 @@ def test_the_documented_command_counts_the_people(run_in, data, tmp_path):
     stay = re.compile(r"([\d.]+) s on average")
     assert stay.sub("", out) == stay.sub("", shown) and "6 entered" in out
     assert float(stay.search(out)[1]) == pytest.approx(float(stay.search(shown)[1]), abs=0.5)
-    print(out)
