@@ -11,9 +11,9 @@ from rich.console import Console
 
 from boxcar import BoxcarError, InvalidInputError
 from boxcar.contract.wire import DEFAULT_NAME
-from boxcar.transport.replica import Transport
+from boxcar.transport.replica import TRANSPORTS, transport_named
 from boxcar_cli._target import ModelOption, NameOption, UrlOption, check_one_target
-from boxcar_cli.tools.outputs import STDOUT, Outputs, OverwriteOption, input_files
+from boxcar_cli.tools.outputs import STDOUT, Outputs, OverwriteOption, checked_plot, input_files
 
 if TYPE_CHECKING:
     from boxcar_cli.tools.bench.runs import Bench, Run
@@ -39,7 +39,7 @@ def command(
     concurrency: Annotated[str | None, _option("Requests in flight; else 1,4,16.", "N,N", _LOAD)] = None,
     seconds: Annotated[float, _option("For each pair of those.", "S", _LOAD)] = 2,
     processes: Annotated[int | None, _option("Of clients; else half the cores.", "N", _LOAD, min=1)] = None,
-    transport: Annotated[str, _option("How frames travel.", "|".join(get_args(Transport)), _LOAD)] = "auto",
+    transport: Annotated[str, _option("How frames travel.", "|".join(TRANSPORTS), _LOAD)] = "auto",
     encoded: Annotated[bool, _option("Send JPEG files, not pixels.", "", _LOAD, "--encoded")] = False,
     precision: Annotated[str | None, _option("Compare these with FP32.", "fp16,int8", _BUILD)] = None,
     calibrate: Annotated[str | None, _option("Pictures that set 8-bit scales.", "DIR", _BUILD)] = None,
@@ -49,7 +49,8 @@ def command(
         Path | None, _option("The figures; - is stdout.", "FILE", None, "--json", dir_okay=False)
     ] = None,
     plot: Annotated[
-        Path | None, _option("Draw them here, as PNG, SVG or PDF.", "FILE", dir_okay=False)
+        Path | None,
+        _option("Draw them here, as PNG, SVG or PDF.", "FILE", dir_okay=False, callback=checked_plot),
     ] = None,
     overwrite: OverwriteOption = False,
 ) -> None:
@@ -59,14 +60,15 @@ def command(
     from boxcar_cli.tools.bench.served import Grid
 
     _check_target(model, url, metrics, building=(precision, calibrate, topology, max_batch))
-    _check_values(seconds, transport)
+    if not 0.01 <= seconds <= LONGEST_S:
+        raise InvalidInputError(f"--seconds must be from 0.01 to {LONGEST_S}, got {seconds}")
     precisions = _precisions(precision, calibrate)
     grid = Grid(
         batches=_counts("--batch", batch),
         concurrencies=_counts("--concurrency", concurrency),
         seconds=seconds,
         processes=processes or min(8, (os.cpu_count() or 1) // 2) or 1,
-        transport=cast(Transport, transport),
+        transport=transport_named(transport),
         encoded=encoded,
     )
     outputs = Outputs(input_files(model, [*(sources or ()), *filter(None, [calibrate])]), overwrite=overwrite)
@@ -121,13 +123,6 @@ def _check_target(
             "--precision, --calibrate, --topology and --max-batch need a model to build: "
             "give --model with its file or its boxcar.yaml"
         )
-
-
-def _check_values(seconds: float, transport: str) -> None:
-    if not 0.01 <= seconds <= LONGEST_S:
-        raise InvalidInputError(f"--seconds must be from 0.01 to {LONGEST_S}, got {seconds}")
-    if transport not in (known := get_args(Transport)):
-        raise InvalidInputError(f"--transport must be one of {', '.join(known)}, got {transport!r}")
 
 
 def _counts(flag: str, text: str | None) -> list[int]:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Annotated, Any, TextIO, get_args
+from typing import Annotated, Any, TextIO
 
 import typer
 
@@ -18,14 +18,14 @@ from boxcar.results.detections import tally
 from boxcar.sources.finding import Source
 from boxcar.sources.pace import checked_fps
 from boxcar.transport.option_text import parse_classes, parse_score
-from boxcar.transport.replica import Transport
+from boxcar.transport.replica import TRANSPORTS, transport_named
 from boxcar_cli._dashboard import Dashboard, showing
 from boxcar_cli._finding import FIND, SCORE_HELP, OverlapOption, TileOption, tile_options
 from boxcar_cli._target import ModelOption, NameOption, UrlOption, connect
 from boxcar_cli.tools.counting.source_list import plan_sources
 from boxcar_cli.tools.counting.totals import Totals
 from boxcar_cli.tools.counting.views import View, anchor_of, stream_options
-from boxcar_cli.tools.outputs import Outputs, OverwriteOption, input_files
+from boxcar_cli.tools.outputs import Outputs, OverwriteOption, checked_folder, input_files
 from boxcar_cli.tools.writers.events import describe
 from boxcar_cli.tools.writers.files import Files
 from boxcar_cli.tools.writers.text import Write
@@ -34,7 +34,6 @@ SLOW_BATCH_S = 600
 """A large model on a CPU may take minutes over the batches that are queued."""
 SOURCES_HELP = "Pictures, videos, folders, quoted globs, RTSP or HTTP URLs, webcam numbers, or a .txt list."
 LIST_HELP = "In a .yaml list, each has its own region, lines and zones."
-TRANSPORTS = get_args(Transport)
 _COUNT, _READ, _WRITE = "Tracks and counts", "Reading", "Outputs"
 
 
@@ -47,7 +46,7 @@ def _file(text: str) -> Any:
 
 
 def _folder(text: str) -> Any:
-    return _option(text, "DIR", _WRITE, file_okay=False)
+    return _option(text, "DIR", _WRITE, file_okay=False, callback=checked_folder)
 
 
 def command(
@@ -85,8 +84,7 @@ def command(
     overwrite: OverwriteOption = False,
 ) -> None:
     """Find objects in pictures, videos and live cameras."""
-    if transport not in TRANSPORTS:
-        raise InvalidInputError(f"--transport must be one of {', '.join(TRANSPORTS)}, got {transport!r}")
+    transport = transport_named(transport)
     fps, thresholds = checked_fps(fps), parse_score(",".join(score)) if score else None
     tiles, anchor = tile_options(tile, overlap), anchor_of(anchor)
     if roi and len(set(roi)) > 1:

@@ -18,7 +18,7 @@ from boxcar_cli.tools.evaluation.dataset import Dataset
 from boxcar_cli.tools.evaluation.report import as_json, print_report
 from boxcar_cli.tools.evaluation.scoring import IOU, MAX_DETECTIONS, SCORE, evaluate
 from boxcar_cli.tools.evaluation.yolo_file import DEFAULT_SPLIT
-from boxcar_cli.tools.outputs import STDOUT, Outputs, OverwriteOption, input_files
+from boxcar_cli.tools.outputs import STDOUT, Outputs, OverwriteOption, checked_plot, input_files
 
 SAMPLE_PICTURES = 64
 """How many of the data set's pictures a build of `--model` may try itself on."""
@@ -53,7 +53,11 @@ def command(
     plot_file: Annotated[
         Path | None,
         typer.Option(
-            "--plot", metavar="FILE", dir_okay=False, help="Precision and recall, as PNG, SVG or PDF."
+            "--plot",
+            metavar="FILE",
+            dir_okay=False,
+            callback=checked_plot,
+            help="Precision and recall, as PNG, SVG or PDF.",
         ),
     ] = None,
     overwrite: OverwriteOption = False,

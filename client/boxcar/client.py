@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, cast, get_args
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from boxcar.analytics.places import Line, Zone
 from boxcar.analytics.tiles import Tiler
@@ -27,7 +27,7 @@ from boxcar.transport.calls import Call, joined
 from boxcar.transport.decoders import PacketRoute
 from boxcar.transport.frames import FrameLike, gather
 from boxcar.transport.options import MOST_IN_FLIGHT, Options, settled, whole
-from boxcar.transport.replica import Replica, Transport
+from boxcar.transport.replica import Replica, Transport, transport_named
 from boxcar.transport.retries import Retrier
 from boxcar.transport.roster import Roster
 from boxcar.transport.scheduler import CLOSED, Scheduler
@@ -77,7 +77,8 @@ class Client:
         ca_file: str | os.PathLike[str] | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> None:
-        _check(transport, timeout_s=timeout_s, connect_timeout_s=connect_timeout_s)
+        transport = transport_named(transport)
+        _check_times(timeout_s=timeout_s, connect_timeout_s=connect_timeout_s)
         max_in_flight = whole("max_in_flight", max_in_flight, 1, MOST_IN_FLIGHT)
         api_key = os.environ.get(KEY_VARIABLE, "") if api_key is None else api_key
         access = Access(api_key.strip(), dict(headers or {}), read_certificates(ca_file) if ca_file else None)
@@ -238,9 +239,7 @@ class Client:
             raise BoxcarError("this client connected before a fork; make one in each process")
 
 
-def _check(transport: Transport, **times_s: float) -> None:
-    if transport not in (known := get_args(Transport)):
-        raise InvalidInputError(f"transport must be one of {', '.join(known)}, got {transport!r}")
+def _check_times(**times_s: float) -> None:
     for name, value in times_s.items():
         if not (isinstance(value, int | float) and 0 < value <= threading.TIMEOUT_MAX):
             raise InvalidInputError(f"{name} must be a finite number above 0, got {value!r}")

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from boxcar_cli.tools.outputs import Outputs
+from boxcar_cli.tools.outputs import Outputs, input_files
 from support.commands import run_boxcar
 from support.video import numbered_video, read_video, save_picture, video_frame, write_video
 
@@ -99,6 +99,22 @@ def test_overwrite_never_replaces_a_file_that_a_spec_names(run_in, home, toy_mod
     status, _, printed = run_in(home, "detect", "in/a.jpg", *arguments)
     assert status == 1 and "is also an input" in printed
     assert labels.read_bytes() == b"the user's own"
+
+
+@pytest.mark.parametrize("line", ["sample: [album]", "sample: ['album/*.jpg']", "calibrate: album"])
+def test_overwrite_never_replaces_a_picture_that_a_spec_learns_from(home, toy_model, line):
+    mine = shutil.copytree(home / "in", home / "album") / "a.jpg"
+    (spec := home / "boxcar.yaml").write_text(f"source: {toy_model}\n{line}\n")
+    with pytest.raises(ValueError, match="is also an input"):
+        Outputs(input_files(str(spec), ()), overwrite=True).write(mine, b"drawn on")
+    assert mine.read_bytes() == (home / "in/a.jpg").read_bytes()
+
+
+@pytest.mark.parametrize("flags", ["--save drawn.jpg", "--save drawn.MP4", "--yolo drawn.jpg"])
+def test_no_folder_is_made_with_the_name_of_a_picture_or_video(run, home, flags):
+    status, printed = run(f"detect in/a.jpg {flags}")
+    assert status == 1 and "takes a folder, such as drawn." in printed
+    assert not list(home.glob("drawn*"))
 
 
 def test_overwrite_never_replaces_an_input(run, home):

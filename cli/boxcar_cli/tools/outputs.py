@@ -27,6 +27,23 @@ _PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 _NOT_TEXT_SUFFIXES = MEDIA_SUFFIXES | {".onnx", ".yaml", ".yml"}
 
 
+def checked_plot(path: Path | None) -> Path | None:
+    """The callback of every `--plot`, so that a wrong name is refused before any work."""
+    if path and path.suffix.lower() not in _PLOT_SUFFIXES:
+        raise InvalidInputError(f"--plot must end in one of {', '.join(_PLOT_SUFFIXES)}, got {path}")
+    return path
+
+
+def checked_folder(path: Path | None) -> Path | None:
+    """The callback of every flag that names a folder of outputs."""
+    if path and path.suffix.lower() in MEDIA_SUFFIXES and not path.is_dir():
+        raise InvalidInputError(
+            f"{path} is the name of a file, but the flag takes a folder, such as {path.with_suffix('')}. "
+            "Each source gets a file of its own there"
+        )
+    return path
+
+
 def input_files(model: str | None, sources: Sequence[str] | None, found: Sequence[Source] = ()) -> list[Path]:
     """Those given by name, and those that folders, globs and lists hold, which may be `found` already."""
     found = found or find_sources(sources or (), quiet=True)
@@ -37,7 +54,11 @@ def input_files(model: str | None, sources: Sequence[str] | None, found: Sequenc
         named += [file for spec in specs for file in _named_in(spec)]
     elif model and named[0].suffix.lower() in (".yaml", ".yml"):
         named += _named_in(named[0])
-    return named + [source.target for source in found if isinstance(source.target, Path)]
+    return named + _files_of(found)
+
+
+def _files_of(sources: Sequence[Source]) -> list[Path]:
+    return [source.target for source in sources if isinstance(source.target, Path)]
 
 
 def _named_in(spec_path: Path) -> list[Path]:
@@ -45,7 +66,8 @@ def _named_in(spec_path: Path) -> list[Path]:
 
     with contextlib.suppress(InvalidInputError):  # The build will say what is wrong with it.
         spec, _, labels_file = read_spec_file(spec_path)
-        return [Path(name) for name in (labels_file, *paths_in(spec)) if name]
+        samples = find_sources([name for name in (spec.calibrate, *spec.sample) if name], quiet=True)
+        return [Path(name) for name in (labels_file, *paths_in(spec)) if name] + _files_of(samples)
     return []
 
 
@@ -59,8 +81,6 @@ class Outputs:
 
     def claim(self, *texts: Path | None, plot: Path | None = None) -> None:
         """Stop the command unless it may write these paths, which the user chose. None is passed over."""
-        if plot and plot.suffix.lower() not in _PLOT_SUFFIXES:
-            raise InvalidInputError(f"--plot must end in one of {', '.join(_PLOT_SUFFIXES)}, got {plot}")
         for path in filter(None, texts):
             if path.suffix.lower() in _NOT_TEXT_SUFFIXES:  # a flag taken for a switch swallows a source
                 raise InvalidInputError(

@@ -2,11 +2,17 @@
 
 import contextlib
 import functools
-from typing import Literal
+from typing import Literal, get_args
 
 from boxcar.contract import packets, wire
 from boxcar.contract.cuda import cupy
-from boxcar.contract.errors import BoxcarError, DeadlineExceededError, ModelNotFoundError, UnavailableError
+from boxcar.contract.errors import (
+    BoxcarError,
+    DeadlineExceededError,
+    InvalidInputError,
+    ModelNotFoundError,
+    UnavailableError,
+)
 from boxcar.transport.address import Access, Url
 from boxcar.transport.batches import Answer
 from boxcar.transport.by_reference import ReferenceRoute, Segments
@@ -19,11 +25,18 @@ from boxcar.transport.region_pool import RegionPool
 from boxcar.transport.regions import Region
 
 Transport = Literal["auto", "raw", "shm", "cuda_shm", "jpeg", "packets"]
+TRANSPORTS: tuple[Transport, ...] = get_args(Transport)
 
 _OTHER_MODELS = wire.ENCODED_SUFFIX, "_by_reference"
 
 _parse_info = functools.lru_cache(maxsize=16)(wire.info_from_json)
 """Replicas of one model share one object, so that `is` compares them."""
+
+
+def transport_named(name: str) -> Transport:
+    if name not in TRANSPORTS:
+        raise InvalidInputError(f"the transport must be one of {', '.join(TRANSPORTS)}, got {name!r}")
+    return name
 
 
 class Replica:
