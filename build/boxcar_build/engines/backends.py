@@ -77,7 +77,8 @@ def choose_backend(spec: Spec) -> Spec:
 
 def _instances_for(spec: Spec) -> int | None:
     """A third process keeps a large GPU fed with files. An R-CNN fills any GPU with the usual two."""
-    memory_gib = min((gpu.memory_gib for gpu in hardware.gpus()), default=0)
+    serving = (gpu for index, gpu in enumerate(hardware.gpus()) if index in spec.serving.gpus)
+    memory_gib = min((gpu.memory_gib for gpu in serving), default=0)
     cores = len(os.sched_getaffinity(0)) // len(spec.serving.gpus)
     return 3 if memory_gib >= _LARGE_GPU_GIB and cores >= _MANY_CORES and not spec.rcnn else None
 
