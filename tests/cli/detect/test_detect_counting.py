@@ -117,6 +117,7 @@ def test_a_list_as_people_type_it(tmp_path, text):
         ("source: model.onnx", "is no list of sources"),
         ("cameras:\n- source: 0", "is no list of sources"),
         ("val: images\nnames: {0: cat}", "is no list of sources"),
+        ("door:\n  sorce: door.mp4", "line 2: 'sorce' is not a key. Did you mean `source`"),
         ("- source: 0\n  line: {a: [0, 5, 9, 5]}", "line 2: 'line' is not a key. Did you mean `lines`"),
         ("- source: 0\n  lines:\n    a:", "line 3: line 'a' takes X1,Y1,X2,Y2"),
         ("- source: 0\n  lines: [0, 5, 9, 5]", "line 2: .* takes a name and points"),

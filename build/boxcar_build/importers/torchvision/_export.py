@@ -67,7 +67,10 @@ def _export(name: str, part: nn.Module, network: Network) -> onnx.ModelProto:
                 dynamo=False,
             )
     except RuntimeError as error:
-        raise InvalidInputError(f"the model's {name} cannot be exported to ONNX: {error}") from error
+        raise InvalidInputError(
+            f"the model's {name} cannot be exported to ONNX. Replace the layer that PyTorch names with one "
+            f"that torch.onnx.export takes at opset {OPSET}: {error}"
+        ) from error
     model = onnx.load_from_string(file.getvalue())
     for output in model.graph.output:
         shape: list[str | int] = ["batch", *shapes[output.name]]

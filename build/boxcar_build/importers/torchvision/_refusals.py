@@ -65,10 +65,14 @@ def _check_pools(module: Any) -> None:
         pools.append(heads.mask_roi_pool)
     for pool in pools:
         if pool.output_size[0] != pool.output_size[1]:
-            raise InvalidInputError(f"RoIAlign's output_size must be square, got {pool.output_size}")
+            raise InvalidInputError(
+                f"RoIAlign's output_size must be square, got {pool.output_size}. "
+                "Train the model again with a square one."
+            )
     for setting in ("featmap_names", "sampling_ratio", "canonical_scale", "canonical_level"):
         for_boxes, for_masks = getattr(pools[0], setting), getattr(pools[-1], setting)
         if for_boxes != for_masks:
             raise InvalidInputError(
-                f"box_roi_pool and mask_roi_pool must share {setting}, got {for_boxes} and {for_masks}"
+                f"box_roi_pool and mask_roi_pool must share {setting}, got {for_boxes} and {for_masks}. "
+                "Set module.roi_heads.mask_roi_pool = None to serve its boxes alone."
             )

@@ -103,7 +103,8 @@ def _levels(
 ) -> tuple[PyramidLevel, ...]:
     if len(maps) != len(anchors):
         raise InvalidInputError(
-            f"the backbone gives {len(maps)} feature maps, but the anchor generator has {len(anchors)} levels"
+            f"the backbone gives {len(maps)} feature maps, but the anchor generator has {len(anchors)} "
+            "levels. Give AnchorGenerator one tuple of sizes for each map."
         )
     sizes = [features.shape[-2:] for features in maps.values()]
     return tuple(
@@ -124,7 +125,8 @@ def _feature_scales(pooled: list[torch.Tensor], canvas: Input) -> tuple[float, .
     if not reached or octaves[: len(reached)] != reached:
         raise InvalidInputError(
             "box_roi_pool.featmap_names must name maps of the backbone whose strides double from one to "
-            f"the next, got the strides {[2**octave for octave in octaves]}"
+            f"the next, got the strides {[2**octave for octave in octaves]}. "
+            "Name them from the finest on, with none left out, as the model was trained."
         )
     return tuple(2.0**-octave for octave in reached)
 

@@ -74,8 +74,8 @@ class _SourceList:
         entry = entry if isinstance(entry, dict) else {"source": entry}
         for key in (str(key) for key in self._written[keys] if key not in KEYS):
             with self._at(*keys, key):
-                nearest = difflib.get_close_matches(key.lower(), KEYS, n=1)
-                hint = f"Did you mean `{nearest[0]}`?" if nearest else f"The keys are {', '.join(KEYS)}"
+                nearest = _nearest_key(key)
+                hint = f"Did you mean `{nearest}`?" if nearest else f"The keys are {', '.join(KEYS)}"
                 raise InvalidInputError(f"{without_secrets(key)!r:.80} is not a key. {hint}")
         with self._at(*keys):
             target, name = entry.get("source"), entry.get("name", name)
@@ -119,4 +119,10 @@ class _SourceList:
 def _are_named(content: dict[str, Any]) -> bool:
     """Whether a mapping holds sources by name, and is not a spec, a data set or a list under another key."""
     nested = (each for each in content.values() if isinstance(each, list | dict))
-    return "source" not in content and all(any(key in KEYS for key in each) for each in nested)
+    return "source" not in content and all(
+        isinstance(each, dict) and any(map(_nearest_key, each)) for each in nested
+    )
+
+
+def _nearest_key(key: str) -> str | None:
+    return next(iter(difflib.get_close_matches(key.lower(), KEYS, n=1)), None)
