@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from boxcar_build.engines.builder import build_engine
+from boxcar_build.engines.builder import build_plan
 from boxcar_build.engines.precision import with_precision
 from boxcar_server import tensorrt_api
 from boxcar_server.arrays import Array
@@ -29,7 +29,7 @@ def engine_with_nms(
     graph.node.append(helper.make_node("Transpose", ["nms_columns"], ["nms_boxes"], perm=[0, 2, 1]))
     del graph.output[:], graph.value_info[:]
     (_add_plugin if kind == KINDS[0] else _add_layer)(graph, score, iou, most)
-    return _runner(build_engine(model, precision="fp32"), pixels)  # the graph is in FP16 already
+    return _runner(build_plan(model.SerializeToString(), "fp32"), pixels)  # the graph is in FP16 already
 
 
 def _add_plugin(graph: onnx.GraphProto, score: float, iou: float, most: int) -> None:

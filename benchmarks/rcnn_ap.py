@@ -22,7 +22,7 @@ from torchvision.models.detection import MaskRCNN
 
 from boxcar import Client
 from boxcar_build import build, serve
-from boxcar_cli.tools.evaluation.scoring import average_precisions
+from boxcar_cli.tools.evaluation.matching import Matches
 from boxcar_server.arrays import Array
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
@@ -65,7 +65,9 @@ def box_and_mask_ap(coco: COCO, rows_by_photo: Iterable[Rows]) -> tuple[Array, i
     ]
     if not results:
         sys.exit("the model finds nothing: train it for longer")
-    figures = [average_precisions(coco, results, kind, sorted(coco.cats))[0] for kind in ("bbox", "segm")]
+    figures = [
+        Matches(coco, results, kind, sorted(coco.cats)).average_precisions()[0] for kind in ("bbox", "segm")
+    ]
     return np.array(figures), len(results)
 
 

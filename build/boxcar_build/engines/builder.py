@@ -9,7 +9,6 @@ import onnx
 from boxcar import BoxcarError
 from boxcar_build import cache
 from boxcar_build.engines import hardware
-from boxcar_build.engines.precision import with_precision
 from boxcar_server import tensorrt_api
 from boxcar_server.runtime.engine import compile_kernels, engine_batches
 from boxcar_server.spec import Precision, Spec
@@ -24,16 +23,6 @@ class ParseError(BoxcarError):
     """TensorRT cannot read a graph. It may read the same one with other layers in FP32."""
 
 
-def build_engine(
-    graph: onnx.ModelProto, *, precision: Precision, batches: Sequence[tuple[int, int]] = ()
-) -> bytes:
-    """A plan for the first visible GPU, from an FP32 graph. Unless it is fp32, it takes and gives FP16.
-
-    A varying first axis gets a profile for each least and most in `batches`, tuned for the most.
-    """
-    return _build(with_precision(graph, precision).SerializeToString(), precision, batches)
-
-
 def engine_files(spec: Spec, network: str, graph: onnx.ModelProto) -> dict[str, bytes]:
     """By suffix, the plan of a graph that is in its precision already, and TensorRT-RTX's kernels for it."""
     sizes, serialized = engine_batches(spec, network), graph.SerializeToString()
@@ -42,14 +31,18 @@ def engine_files(spec: Spec, network: str, graph: onnx.ModelProto) -> dict[str, 
     batches = [(size, size) for size in sizes[::-1]] if spec.backend == "python" else [(1, sizes[-1])]
     key = _shared_key([cache.digest(serialized), spec.precision, batches, cache.file_digest(Path(__file__))])
     if not (files := cache.load_files(key)):
-        files = {".plan": _build(serialized, spec.precision, batches)}
+        files = {".plan": build_plan(serialized, spec.precision, batches)}
         if tensorrt_api.is_rtx():
             files[".kernels"] = _compile_kernels(files[".plan"], spec, network, graph)
         cache.store_files(key, files)
     return files
 
 
-def _build(serialized: bytes, precision: Precision, batches: Sequence[tuple[int, int]]) -> bytes:
+def build_plan(serialized: bytes, precision: Precision, batches: Sequence[tuple[int, int]] = ()) -> bytes:
+    """A plan for the first visible GPU, from an ONNX graph that is in its precision already.
+
+    A varying first axis gets a profile for each least and most in `batches`, tuned for the most.
+    """
     trt = tensorrt_api.tensorrt()
     builder = trt.Builder(tensorrt_api.logger())
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))

@@ -123,13 +123,17 @@ def test_serve_replaces_a_stale_plan_without_touching_the_repository(toy_model, 
 
 @pytest.mark.gpu
 def test_doctor_reads_the_batch_of_someone_elses_engine(toy_model, tmp_path):
-    from boxcar_build.engines.builder import build_engine
+    from boxcar_build.engines.builder import build_plan
+    from boxcar_build.engines.precision import with_precision
+
+    def half(graph):
+        return with_precision(graph, "fp16").SerializeToString()
 
     fixed = onnx.load(toy_model)
     fixed.graph.input[0].type.tensor_type.shape.dim[0].dim_value = 1
     for name, plan in (
-        ("fixed", build_engine(fixed, precision="fp16")),
-        ("four", build_engine(onnx.load(toy_model), precision="fp16", batches=[(1, 4)])),
+        ("fixed", build_plan(half(fixed), "fp16")),
+        ("four", build_plan(half(onnx.load(toy_model)), "fp16", [(1, 4)])),
     ):
         (tmp_path / name / "1").mkdir(parents=True)
         (tmp_path / name / "1" / "model.plan").write_bytes(plan)

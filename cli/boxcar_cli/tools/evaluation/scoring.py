@@ -8,8 +8,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pycocotools.coco import COCO
-
 from boxcar.client import Client
 from boxcar.contract.errors import InvalidInputError
 from boxcar.contract.wire import ModelInfo
@@ -114,13 +112,6 @@ def evaluate(
     return Accuracy(
         *precisions(), len(dataset.paths), len(scored), _score_text(per_class, info.labels), per_class
     )
-
-
-def average_precisions(
-    truth: COCO, records: list[Record], kind: str, categories: list[int]
-) -> tuple[float, float]:
-    """Over IoU 0.5 to 0.95, and at 0.5."""
-    return Matches(truth, records, kind, categories).average_precisions()
 
 
 def _capacity(info: ModelInfo, dataset: Dataset) -> int:
