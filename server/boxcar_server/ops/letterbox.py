@@ -49,22 +49,31 @@ def _twin(
             continue
         height, width, top, left = frame[["placed_height", "placed_width", "top", "left"]].item()
         resized = resize(pixels, height, width, rounded).transpose(2, 0, 1)[:: -1 if bgr else 1]
-        planes[:, top : top + height, left : left + width] = (resized.astype(np.float32) - mean) * gain
+        placed = planes[:, top : top + height, left : left + width]
+        placed[:] = resized
+        placed -= mean
+        placed *= gain
     return canvas
 
 
 def resize(pixels: NDArray[np.uint8], height: int, width: int, rounded: bool) -> Array:
+    """Blend along each row that is needed, then between rows. Flat rows keep NumPy's inner loops long."""
     if pixels.shape[:2] == (height, width):
         return pixels
     above, below, y = taps(height, pixels.shape[0])
     left, right, x = taps(width, pixels.shape[1])
-    x, y = np.where(left == right, np.float32(0), x)[:, None], y[:, None, None]
-    a, b, c, d = (pixels[np.ix_(rows, columns)] for rows in (above, below) for columns in (left, right))
-    if not rounded:
-        return (a * (1 - x) + b * x) * (1 - y) + (c * (1 - x) + d * x) * y
-    x0, x1, y0, y1 = (np.rint(weight * 2048).astype(np.int32) for weight in (1 - x, x, 1 - y, y))
-    upper, lower = a * x0 + b * x1, c * x0 + d * x1  # OpenCV's 8-bit arithmetic, to the bit
-    return ((y0 * (upper >> 4) >> 16) + (y1 * (lower >> 4) >> 16) + 2) >> 2
+    x, y = np.where(left == right, np.float32(0), x).repeat(3), y[:, None]
+    needed, places = np.unique([*above, *below], return_inverse=True)
+    rows, (upper, lower) = pixels[needed].reshape(len(needed), -1), np.split(places, 2)
+    a, b = (rows.take((3 * columns[:, None] + (0, 1, 2)).ravel(), axis=1) for columns in (left, right))
+    if rounded:  # This is OpenCV's 8-bit arithmetic, to the bit.
+        x0, x1, y0, y1 = (np.rint(weight * 2048).astype(np.int32) for weight in (1 - x, x, 1 - y, y))
+        across = (a * x0 + b * x1) >> 4
+        blended = ((across[upper] * y0 >> 16) + (across[lower] * y1 >> 16) + 2) >> 2
+    else:
+        across = a * (1 - x) + b * x
+        blended = across[upper] * (1 - y) + across[lower] * y
+    return blended.reshape(height, width, 3)
 
 
 def taps(placed: int, size: int) -> tuple[NDArray[Any], NDArray[Any], NDArray[np.float32]]:
