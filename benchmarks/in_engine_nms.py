@@ -10,7 +10,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from boxcar_build.engines.builder import build_plan
-from boxcar_build.engines.precision import with_precision
+from boxcar_build.engines.precision import in_fp16, prepared
 from boxcar_server import tensorrt_api
 from boxcar_server.arrays import Array
 
@@ -21,7 +21,7 @@ def engine_with_nms(
     kind: str, graph_file: Path, pixels: Array, *, score: float, iou: float, most: int = 300
 ) -> Callable[[], None]:
     """A function that runs it on `pixels` and waits. Raises BoxcarError where TensorRT refuses."""
-    model = with_precision(onnx.load(graph_file), "fp16")
+    model = in_fp16(prepared(onnx.load(graph_file), "fp16"))
     graph = model.graph
     graph.input[0].type.tensor_type.shape.dim[0].dim_value = len(pixels)
     graph.initializer.append(numpy_helper.from_array(np.array([4, 80]), "nms_split"))

@@ -27,6 +27,7 @@ def pytest_configure():
     """A run started in the background ignores Ctrl-C, and so would the commands that tests interrupt."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
     if "PYTEST_XDIST_WORKER" not in os.environ:
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its idle threads spin in every process.
         # Tests start hundreds of processes, which may be unable to save the bytecode that they compile.
         for folder in ("client", "server", "build", "cli"):
             compileall.compile_dir(ROOT / folder, quiet=1)

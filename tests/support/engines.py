@@ -9,6 +9,7 @@ from pycocotools.cocoeval import COCOeval
 
 from boxcar.contract.pictures import pixels_of
 from boxcar.results.detections import unpack
+from boxcar_build.engines.precision import in_fp16, prepared
 from boxcar_build.importers.onnx.graph import set_nodes
 from boxcar_build.importers.onnx.tidying import lift_to_fp32
 from boxcar_cli.tools.evaluation.categories import match_categories
@@ -96,3 +97,8 @@ def box_ap(spec, engine, data):
     scorer.accumulate()
     scorer.summarize()
     return scorer.stats[0]
+
+
+def with_precision(graph, precision):
+    """An FP32 graph as an engine of a lower precision first tries it, with no layer kept wide."""
+    return in_fp16(prepared(graph, precision))

@@ -15,11 +15,6 @@ from boxcar_build.importers.onnx.tidying import sort_nodes
 from boxcar_server.spec import Precision
 
 
-def with_precision(graph: onnx.ModelProto, precision: Precision) -> onnx.ModelProto:
-    """The FP32 graph as an engine of this precision needs it, inputs and outputs included."""
-    return graph if precision == "fp32" else in_fp16(prepared(graph, precision))
-
-
 def prepared(graph: onnx.ModelProto, precision: Precision) -> onnx.ModelProto:
     """The same arithmetic in FP32, ready to be made FP16."""
     # onnxruntime would move Q/DQ nodes as it folds. The importer has folded around them.

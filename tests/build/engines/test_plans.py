@@ -15,6 +15,7 @@ from boxcar_cli.tools.doctor import check_repository
 from boxcar_server import tensorrt_api
 from boxcar_server.spec import Spec
 from support.answers import assert_is_answer_to, numbered_frame
+from support.engines import with_precision
 from support.repositories import contents
 
 H100, L4 = hardware.Gpu("H100", "9.0", 80), hardware.Gpu("L4", "8.9", 24)
@@ -124,7 +125,6 @@ def test_serve_replaces_a_stale_plan_without_touching_the_repository(toy_model, 
 @pytest.mark.gpu
 def test_doctor_reads_the_batch_of_someone_elses_engine(toy_model, tmp_path):
     from boxcar_build.engines.builder import build_plan
-    from boxcar_build.engines.precision import with_precision
 
     def half(graph):
         return with_precision(graph, "fp16").SerializeToString()

@@ -6,10 +6,10 @@ import pytest
 from PIL import Image
 
 from boxcar_build.engines import precision
-from boxcar_build.engines.precision import with_precision
 from boxcar_build.importers.models import import_model
 from boxcar_server.families import read_head
 from boxcar_server.spec import Spec
+from support.engines import with_precision
 
 MODELS = ["yolo26n-seg-raw", "yolo26n-end2end", "yolox_nano"]
 

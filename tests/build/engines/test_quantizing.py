@@ -12,13 +12,12 @@ from PIL import Image
 
 from boxcar import BoxcarError
 from boxcar_build import build
-from boxcar_build.engines.precision import with_precision
 from boxcar_build.repository.folders import network_folder
 from boxcar_build.repository.request import read_request
 from boxcar_cli.tools.verify.original import original_of
 from boxcar_server import tensorrt_api
 from boxcar_server.detector import Detector
-from support.engines import quantised_elsewhere
+from support.engines import quantised_elsewhere, with_precision
 from support.toy import toy_frame
 
 FRAME = toy_frame((1, 1, 0, 0.9), (4, 5, 2, 0.6))
