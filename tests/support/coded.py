@@ -10,14 +10,13 @@ from http.server import BaseHTTPRequestHandler
 from types import SimpleNamespace
 
 import av
-import numpy as np
 
 from boxcar import Client
 from boxcar.contract.packets import Coding, Packet, Parcel, Shipment
 from boxcar.transport.options import Question
 from support.camera import listening
 from support.toy import toy_frame
-from support.video import LIVE_CODING, RATE
+from support.video import LIVE_CODING, RATE, mux_frames
 
 SCALE = 3
 """Smaller H.265 frames would not reach a GPU's decoders."""
@@ -40,11 +39,7 @@ def encode(target, frames, *, codec="h264", settings="keyint=12", muxer=None, tu
             setattr(stream.codec_context, name, value)
         if turn:
             stream.set_display_rotation(turn[0], hflip=turn[1])
-        for number, pixels in enumerate(frames):
-            if number == 0:
-                stream.height, stream.width = pixels.shape[:2]
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24")))
-        container.mux(stream.encode(None))
+        mux_frames(container, stream, frames)
     return target
 
 

@@ -29,6 +29,14 @@ def save_picture(path, pixels):
     return path
 
 
+def mux_frames(container, stream, frames):
+    for number, pixels in enumerate(frames):
+        if number == 0:
+            stream.height, stream.width = pixels.shape[:2]
+        container.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24")))
+    container.mux(stream.encode(None))
+
+
 def write_video(target, frames, *, rotation=0, mirrored=False, pixel_aspect=None, muxer=None, options=None):
     with av.open(target, "w", muxer, options) as container:
         stream = container.add_stream("libx264", RATE, {"crf": "10", **(LIVE_CODING if muxer else {})})
@@ -36,11 +44,7 @@ def write_video(target, frames, *, rotation=0, mirrored=False, pixel_aspect=None
             stream.codec_context.sample_aspect_ratio = pixel_aspect
         if rotation or mirrored:
             stream.set_display_rotation(rotation, hflip=mirrored)
-        for number, pixels in enumerate(frames):
-            if number == 0:
-                stream.height, stream.width = pixels.shape[:2]
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24")))
-        container.mux(stream.encode(None))
+        mux_frames(container, stream, frames)
     return target
 
 

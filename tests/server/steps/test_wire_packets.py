@@ -39,6 +39,18 @@ def whole(caller, data):
     return caller.parcel(data, ending=Ending.CLOSE)
 
 
+def test_a_request_that_is_sent_again_is_not_decoded_again(server, caller, red):
+    """It comes first because counters are published late, so another test's packets would be counted too."""
+    parcel, token = caller.parcel(red[:5]), os.urandom(16)
+    first, again = caller.send(parcel, token=token), caller.send(parcel, token=token)
+    assert first[0].outcomes == again[0].outcomes
+    assert np.array_equal(first[1][wire.BOXES], again[1][wire.BOXES])
+    (rest,) = caller.send(caller.parcel(red[5:], parcel.token, 1, ending=Ending.CLOSE))[0].outcomes
+    assert (len(rest.frames), rest.damaged) == (7, False)
+    wait_until(lambda: counted(server, "boxcar_decoded_packets_total") >= 12, 10)
+    assert counted(server, "boxcar_decoded_packets_total") == 12
+
+
 def test_each_parcel_gets_its_own_rows_across_batches(caller, red):
     parcels = whole(caller, red), whole(caller, live_packets(7, class_id=2, scale=4))
     report, outputs = caller.send(*parcels)
@@ -46,21 +58,6 @@ def test_each_parcel_gets_its_own_rows_across_batches(caller, red):
         assert outcome.frames == [[packet.position, *size] for packet in parcel.packets]
     assert outputs[wire.CLASSES][:, 0].tolist() == [0] * 12 + [2] * 7
     assert outputs[wire.MASKS].shape[:2] == (19, 1)
-
-
-def test_a_request_that_is_sent_again_is_not_decoded_again(server, caller, red):
-    before, token = counted(server, "boxcar_decoded_packets_total"), os.urandom(16)
-    parcel = caller.parcel(red[:5])
-    first, again = caller.send(parcel, token=token), caller.send(parcel, token=token)
-    assert first[0].outcomes == again[0].outcomes
-    assert np.array_equal(first[1][wire.BOXES], again[1][wire.BOXES])
-    (rest,) = caller.send(caller.parcel(red[5:], parcel.token, 1, ending=Ending.CLOSE))[0].outcomes
-    assert (len(rest.frames), rest.damaged) == (7, False)
-    wait_until(lambda: counted(server, "boxcar_decoded_packets_total") >= before + 12, 10)
-    assert counted(server, "boxcar_decoded_packets_total") - before in (
-        12,
-        12 + 19,
-    )  # The last test's may be late.
 
 
 def test_a_decoder_answers_only_to_its_token_and_in_turn(caller, red):

@@ -7,25 +7,11 @@ import numpy as np
 import pytest
 
 from boxcar import InvalidInputError
-from boxcar.contract.images import decode_image
 from support.graphs import Draft, assert_same_detections, detect, imported
 
 RECIPE = {"resize": "letterbox", "channels": "rgb", "mean": [0] * 3, "std": [255] * 3}
 SMALL = {**RECIPE, "height": 256, "width": 320}
 TO_CORNERS = np.array([[1, 0, 1, 0], [0, 1, 0, 1], [-0.5, 0, 0.5, 0], [0, -0.5, 0, 0.5]])
-
-
-@pytest.fixture(scope="module")
-def photo(data):
-    return decode_image((data / "coco" / "images" / "000000000139.jpg").read_bytes())
-
-
-@pytest.fixture(scope="module")
-def expected(data, photo):
-    model = imported(data / "models" / "yolov8n.onnx", input=SMALL)
-    found = detect(model, [photo])
-    assert {"tv", "chair", "person"} <= {model.spec.labels[index] for index in found[0]["classes"]}
-    return found
 
 
 @pytest.fixture

@@ -10,7 +10,6 @@ from onnx import TensorProto, helper
 from PIL import Image
 
 from boxcar import InvalidInputError
-from boxcar.contract.images import decode_image
 from boxcar_build import build
 from boxcar_build.importers.cached import import_graphs
 from boxcar_server.spec.file import parse_spec
@@ -25,19 +24,6 @@ PATCHES = [toy_frame((1, 1, 0, 0.9), (5, 2, 2, 0.6))]
 
 def recipe_of(spec):
     return spec.input.mean, spec.input.std, spec.input.channels, spec.input.resize
-
-
-@pytest.fixture(scope="module")
-def photo(data):
-    return decode_image((data / "coco" / "images" / "000000000139.jpg").read_bytes())
-
-
-@pytest.fixture(scope="module")
-def expected(data, photo):
-    model = imported(data / "models" / "yolov8n.onnx", input=SMALL)
-    found = detect(model, [photo])
-    assert {"tv", "chair", "person"} <= {model.spec.labels[index] for index in found[0]["classes"]}
-    return found
 
 
 @pytest.fixture
