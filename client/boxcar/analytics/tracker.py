@@ -10,7 +10,7 @@ from numbers import Real
 import numpy as np
 from numpy.typing import NDArray
 
-from boxcar.analytics.matching import Sightings, overlaps, pairs
+from boxcar.analytics.matching import Sighting, overlaps, pairs, sightings
 from boxcar.analytics.motion import Motion
 from boxcar.analytics.places import Change, Line, LineVisit, Zone, ZoneVisit, checked_places
 from boxcar.contract.errors import InvalidInputError
@@ -92,9 +92,8 @@ class Tracker:
         zones: Iterable[Zone] = (),
     ) -> None:
         require("scipy", job="tracking")
-        importlib.import_module(
-            "scipy.optimize"
-        )  # It takes too long to leave to a live source's first frames.
+        # This import takes too long to leave to a live source's first frames.
+        importlib.import_module("scipy.optimize")
         self._score, self._lost_s = _number("score", score, 0, 1), _number("lost_s", lost_s, 0, math.inf)
         self._places = checked_places(lines, zones)
         self._tracks: list[Track] = []
@@ -141,22 +140,23 @@ class Tracker:
 
     def _match(self, found: Detections, may_start: NDArray[np.bool_]) -> dict[int, Track]:
         """Continue and start tracks. The result has each row's track, where it has one."""
-        seen, time_s = Sightings.of(found), self._time_s
-        boxes, tracks = seen.boxes.tolist(), dict[int, Track]()
-        if self._tracks:
-            for index, row in pairs([track.expect(time_s) for track in self._tracks], seen):
-                tracks[row] = self._tracks[index]
-        starters = (may_start & (seen.odds > -np.inf)).tolist()
-        if rows := [row for row, starts in enumerate(starters) if starts and row not in tracks]:
-            tracks |= self._turned(seen, rows, set(tracks.values()))
+        corners, scores, class_ids = (
+            found.boxes_xyxy.tolist(),
+            found.scores.tolist(),
+            found.class_ids.tolist(),
+        )
+        seen, time_s = sightings(corners, scores, class_ids), self._time_s
+        expected = [track.expect(time_s) for track in self._tracks]
+        tracks = {row: self._tracks[index] for index, row in pairs(expected, seen.values())}
+        if rows := [row for row in seen if row not in tracks and may_start[row]]:
+            tracks |= self._turned([seen[row] for row in rows], set(tracks.values()))
         for row, track in tracks.items():
-            track.motion.correct(boxes[row], time_s)
-        class_ids, scores = found.class_ids.tolist(), found.scores.tolist()
-        corners, (height, width) = found.boxes_xyxy.tolist(), found.size_hw
+            track.motion.correct(seen[row], time_s)
         for row in rows:
             if row not in tracks and (doubt := _doubt(corners, class_ids, row, tracks)) is not None:
-                tracks[row] = Track(Motion(boxes[row], time_s), doubt, self._places)
+                tracks[row] = Track(Motion(seen[row][:4], time_s), doubt, self._places)
                 self._tracks.append(tracks[row])
+        height, width = found.size_hw
         labels, edge = found.labels.tolist(), EDGE * height
         for row, track in tracks.items():
             x1, y1, x2, y2 = corners[row]
@@ -169,12 +169,12 @@ class Tracker:
             track.see(class_ids[row], labels[row], scores[row])
         return tracks
 
-    def _turned(self, seen: Sightings, rows: list[int], taken: set[Track]) -> dict[int, Track]:
+    def _turned(self, seen: list[Sighting], taken: set[Track]) -> dict[int, Track]:
         """Before a box starts a track, see whether it is an object that stopped short or turned back."""
         left = [track for track in self._tracks if track.id > 0 and track not in taken]
         expected, tracks = [track.expect(self._time_s, turned=True) for track in left], {}
-        for index, column in pairs(expected, seen.only(rows)) if left else ():
-            tracks[rows[column]] = left[index]
+        for index, row in pairs(expected, seen):
+            tracks[row] = left[index]
             left[index].motion.turn()
         return tracks
 
