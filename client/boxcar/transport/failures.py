@@ -52,6 +52,7 @@ _BY_WORDS: list[tuple[str, Kind | None, str]] = [
     ("Unable to find shared memory region", UnknownRegionError, "{url}: {message}"),
     ("shared memory region.* in use", RegionInUseError, "{url}: {message}"),
     ("BadStatusLine", None, "{url} speaks another protocol; if that is the gRPC port, use grpc://"),
+    ("connect an http1.x server", None, "{url} speaks HTTP; give the server's gRPC port, by default 8001"),
     ("WRONG_VERSION_NUMBER", None, "{url} does not speak TLS; use {plain_scheme}://"),
     (
         "^Not Found$",

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from boxcar import Client
+from boxcar import BoxcarError, Client
 from boxcar.results.records import frame_record
 from boxcar_build.serving.web.description import Detection, Result
 from support.answers import encode
@@ -164,3 +164,10 @@ def test_models_health_and_description(front):
     assert {"name", "score", "roi", "format", *detector["defaults"]} <= set(names)
     assert operation["responses"]["200"]["content"].keys() == {"application/json", "image/jpeg"}
     assert described["components"]["securitySchemes"]["key"]["name"] == "boxcar-key"
+
+
+@pytest.mark.parametrize("scheme", ["http", "grpc"])
+def test_a_client_that_is_pointed_here_is_sent_to_the_grpc_port(front, scheme):
+    client = Client(front.web_url.replace("http", scheme), api_key=KEY, connect_timeout_s=1)
+    with pytest.raises(BoxcarError, match="gRPC port"), client:
+        client.detect(PHOTO)

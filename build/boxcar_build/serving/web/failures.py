@@ -38,6 +38,8 @@ def failure(status: int, message: str, headers: Mapping[str, str] | None = None)
 async def answer_failure(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         hint = ". Send a picture with POST /detect; GET /openapi.json lists the rest"
+        if request.scope["path"].startswith("/v2/"):
+            hint = ". This is Boxcar's web port; its clients and Triton's need the gRPC port, by default 8001"
         is_routing = error.detail in ("Not Found", "Method Not Allowed")
         return failure(error.status_code, error.detail + hint * is_routing, error.headers)
     if isinstance(error, InvalidInputError):
