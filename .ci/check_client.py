@@ -21,6 +21,8 @@ SLOW_IMPORTS = {"boxcar_build", "boxcar_server", "grpc", "pycocotools", "typer"}
 
 
 def check_light() -> None:
+    for name in boxcar.__all__:
+        getattr(boxcar, name)  # Each is loaded when it is first used.
     assert not (slow := SLOW_IMPORTS & sys.modules.keys()), f"importing the client loads {slow}"
     installed = [distribution.name for distribution in importlib.metadata.distributions()]
     heavy = "^av$|cuda|cupy|gevent|nvidia|onnx|opencv|tensorrt|torch"

@@ -30,6 +30,11 @@ def client(url):
         yield client
 
 
+def test_the_contract_loads_without_the_client():
+    script = "import sys, boxcar.contract.wire; print(*sys.modules)"
+    assert "boxcar.client" not in subprocess.check_output([sys.executable, "-c", script], text=True).split()
+
+
 def test_importing_loads_nothing_heavy():
     heavy = {"cupy", "tensorrt", "gevent", "cv2", "av", "grpc", "tritonclient", "pycocotools"}
     script = "import sys, boxcar; boxcar.Client(); print(*sys.modules)"
@@ -37,7 +42,7 @@ def test_importing_loads_nothing_heavy():
 
 
 def test_the_package_root_is_the_api():
-    public = {name: value for name, value in vars(boxcar).items() if not name.startswith("_")}
+    public = {name: getattr(boxcar, name) for name in dir(boxcar) if not name.startswith("_")}
     assert sorted(name for name, value in public.items() if not inspect.ismodule(value)) == boxcar.__all__
 
 
