@@ -1,5 +1,6 @@
 import compileall
 import contextlib
+import gc
 import importlib.util
 import json
 import os
@@ -9,6 +10,7 @@ import pytest
 
 from boxcar_build import build, serve
 from support import ROOT, lacking
+from support.killed_commands import forking_runner
 from support.toy import write_toy_model
 
 SHARED_DATA = ROOT.parent / "shared" / "data"
@@ -23,14 +25,20 @@ def has_gpu():
         return False
 
 
-def pytest_configure():
+def pytest_configure(config):
     """A run started in the background ignores Ctrl-C, and so would the commands that tests interrupt."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
     if "PYTEST_XDIST_WORKER" not in os.environ:
+        config.option.loadscopereorder = False  # xdist would leave the slow files of one test until last.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its idle threads spin in every process.
         # Tests start hundreds of processes, which may be unable to save the bytecode that they compile.
         for folder in ("client", "server", "build", "cli"):
             compileall.compile_dir(ROOT / folder, quiet=1)
+
+
+def pytest_collection_finish():
+    """All that has been imported lasts for the whole run, so the collector need not visit it."""
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):
@@ -67,6 +75,13 @@ def hub():
         hf_hub_download(DEFAULT_MODEL, "model.safetensors")
     except Exception as error:  # each version of the hub's client has its own kinds
         lacking("HUB", f"needs {DEFAULT_MODEL} from the Hugging Face hub: {type(error).__name__}")
+
+
+@pytest.fixture(scope="session")
+def run_in(private_cache):
+    """`run_in(folder, *arguments)` runs `boxcar` without the cost of its imports."""
+    with forking_runner() as run:
+        yield run
 
 
 @pytest.fixture(scope="session")

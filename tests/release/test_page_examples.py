@@ -12,6 +12,7 @@ import json
 import re
 import shlex
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -19,7 +20,7 @@ from PIL import Image
 
 from boxcar import Client
 from boxcar_build import build, serve
-from support.commands import FREE_PORTS, boxcar, run_boxcar, running, verb
+from support.commands import FREE_PORTS, boxcar, running, verb
 from support.operating import is_ready
 from support.pages import PAGES, blocks
 from support.toy import SIZE, deepened, toy_frame, write_toy_model
@@ -102,15 +103,15 @@ def localized(originals, server, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("line", [line for line in commands() if not CANNOT_RUN.search(line)])
-def test_a_command_runs(line, localized):
+def test_a_command_runs(line, localized, run_in):
     _, name, *arguments = shlex.split(localized(line).replace("--web-port 8003", "--web-port 0"))
     if name == "serve":
         with running(boxcar(name, *FREE_PORTS, *arguments)) as started:
             assert is_ready(started)
     else:
         brief = ["--seconds=0.1", "--batch=1", "--concurrency=1"] if name == "bench" else []
-        done = run_boxcar(name, *arguments, *brief)
-        assert done.returncode == 0, done.stdout + done.stderr
+        status, out, err = run_in(Path.cwd(), name, *arguments, *brief)
+        assert status == 0, out + err
 
 
 @pytest.mark.parametrize("line", [line for line in commands() if CANNOT_RUN.search(line)])

@@ -5,6 +5,7 @@ if N is 0, and prints how it ended. Forking spares each command the imports.
 """
 
 import contextlib
+import gc
 import importlib
 import json
 import os
@@ -55,8 +56,9 @@ def die_before_change(folder, left):
 def main():
     import boxcar_cli
 
-    for module in ("detect", "eval", "bench", "tools.writers.video_file"):
+    for module in (*boxcar_cli.VERBS, "tools.writers.video_file", "tools.bench.plot"):
         importlib.import_module(f"boxcar_cli.{module}")
+    gc.freeze()
     for line in sys.stdin:
         folder, killed_at, sys.argv[1:] = json.loads(line)
         with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:

@@ -10,11 +10,11 @@ from urllib.parse import urlsplit
 import psutil
 
 
-def wait_until(condition, timeout_s=120):
+def wait_until(condition, timeout_s=120, every_s=0.02):
     deadline = time.monotonic() + timeout_s
     while not (value := condition()):
         assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.02)
+        time.sleep(every_s)
     return value
 
 

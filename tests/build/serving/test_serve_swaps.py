@@ -59,7 +59,7 @@ def swap_under_traffic(builds, photo, folder, *, gpu=False):
                 (before,) = server.detectors
                 build(builds[swap % 2][0], repository, **builds[swap % 2][1])
                 wait_until(lambda before=before: server.detectors[0] is not before)
-                wait_until(lambda: len(psutil.Process(pid).children()) == steps)
+                wait_until(lambda: len(psutil.Process(pid).children()) == steps, every_s=0.1)
                 hear_from_all()
                 expected += [Best.of(judge.detect(photo))] * (swap == 1)
                 assert all(
