@@ -22,7 +22,7 @@ def are_probabilities(values: Array) -> bool:
 
 def are_logits(values: Array) -> bool:
     """Whether every column of (..., classes) says "no" for most rows, as those before a sigmoid do."""
-    return bool(values.size) and bool(np.all((values < NO).reshape(-1, values.shape[-1]).mean(axis=0) > 0.5))
+    return bool(values.size) and bool(np.all(medians(values) < NO))
 
 
 def are_class_ids(values: Array) -> bool:
