@@ -11,7 +11,7 @@ from rich.console import Console
 
 from boxcar import BoxcarError, InvalidInputError
 from boxcar.contract.wire import DEFAULT_NAME
-from boxcar.transport.replica import TRANSPORTS, transport_named
+from boxcar.transport.replica import TRANSPORTS, checked_transport
 from boxcar_cli._target import ModelOption, NameOption, UrlOption, check_one_target
 from boxcar_cli.tools.outputs import STDOUT, Outputs, OverwriteOption, checked_plot, input_files
 
@@ -68,7 +68,7 @@ def command(
         concurrencies=_counts("--concurrency", concurrency),
         seconds=seconds,
         processes=processes or min(8, (os.cpu_count() or 1) // 2) or 1,
-        transport=transport_named(transport),
+        transport=checked_transport("--transport", transport),
         encoded=encoded,
     )
     outputs = Outputs(input_files(model, [*(sources or ()), *filter(None, [calibrate])]), overwrite=overwrite)

@@ -18,7 +18,7 @@ from boxcar.results.detections import tally
 from boxcar.sources.finding import Source
 from boxcar.sources.pace import checked_fps
 from boxcar.transport.option_text import parse_classes, parse_score
-from boxcar.transport.replica import TRANSPORTS, transport_named
+from boxcar.transport.replica import TRANSPORTS, checked_transport
 from boxcar_cli._dashboard import Dashboard, showing
 from boxcar_cli._finding import FIND, SCORE_HELP, OverlapOption, TileOption, tile_options
 from boxcar_cli._target import ModelOption, NameOption, UrlOption, connect
@@ -84,7 +84,7 @@ def command(
     overwrite: OverwriteOption = False,
 ) -> None:
     """Find objects in pictures, videos and live cameras."""
-    transport = transport_named(transport)
+    transport = checked_transport("--transport", transport)
     fps, thresholds = checked_fps(fps), parse_score(",".join(score)) if score else None
     tiles, anchor = tile_options(tile, overlap), anchor_of(anchor)
     if roi and len(set(roi)) > 1:

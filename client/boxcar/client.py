@@ -27,7 +27,7 @@ from boxcar.transport.calls import Call, joined
 from boxcar.transport.decoders import PacketRoute
 from boxcar.transport.frames import FrameLike, gather
 from boxcar.transport.options import MOST_IN_FLIGHT, Options, settled, whole
-from boxcar.transport.replica import Replica, Transport, transport_named
+from boxcar.transport.replica import Replica, Transport, checked_transport
 from boxcar.transport.retries import Retrier
 from boxcar.transport.roster import Roster
 from boxcar.transport.scheduler import CLOSED, Scheduler
@@ -77,7 +77,7 @@ class Client:
         ca_file: str | os.PathLike[str] | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> None:
-        transport = transport_named(transport)
+        transport = checked_transport("transport", transport)
         _check_times(timeout_s=timeout_s, connect_timeout_s=connect_timeout_s)
         max_in_flight = whole("max_in_flight", max_in_flight, 1, MOST_IN_FLIGHT)
         api_key = os.environ.get(KEY_VARIABLE, "") if api_key is None else api_key

@@ -33,10 +33,11 @@ _parse_info = functools.lru_cache(maxsize=16)(wire.info_from_json)
 """Replicas of one model share one object, so that `is` compares them."""
 
 
-def transport_named(name: str) -> Transport:
-    if name not in TRANSPORTS:
-        raise InvalidInputError(f"the transport must be one of {', '.join(TRANSPORTS)}, got {name!r}")
-    return name
+def checked_transport(name: str, value: str) -> Transport:
+    """`name` is the argument or the flag that gave it."""
+    if value not in TRANSPORTS:
+        raise InvalidInputError(f"{name} must be one of {', '.join(TRANSPORTS)}, got {value!r}")
+    return value
 
 
 class Replica:

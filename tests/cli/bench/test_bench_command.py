@@ -109,7 +109,7 @@ def test_points_before_a_failure_are_kept(bench, toy_server, tmp_path, monkeypat
         ({"concurrency": "0"}, "--concurrency takes"),
         ({"concurrency": "100000"}, "--concurrency takes"),
         ({"seconds": float("nan")}, "--seconds must"),
-        ({"transport": "post"}, "transport must"),
+        ({"transport": "post"}, "--transport must"),
         ({"metrics": "metrics"}, "cannot read metrics"),
     ],
 )
