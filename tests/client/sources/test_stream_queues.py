@@ -177,11 +177,10 @@ def test_limits_below_one_are_refused():
 
 @pytest.mark.parametrize(("side", "most_ahead"), [(5_000, 14), (10_000, 3), (20_000, 1)])
 def test_large_frames_are_read_ahead_only_as_far_as_their_bytes_allow(side, most_ahead):
-    count = 2 * most_ahead + 4  # Reading all at once would pass the bound.
-    frames = itertools.repeat(np.broadcast_to(np.uint8(0), (side, side, 3)), count)
+    frames = itertools.repeat(np.broadcast_to(np.uint8(0), (side, side, 3)), 40)
     with Stream(find_nothing, frames, batch_size=8, max_in_flight=4) as stream:
         stats = stream.stats["frames"]
         for _ in stream:
-            wait_until(lambda: stats.read >= min(count, stats.frames + most_ahead))
+            wait_until(lambda: stats.read >= min(40, stats.frames + most_ahead))
             assert stats.read - stats.frames <= 2 * most_ahead  # as many again are being handed over
-    assert stats.frames == count
+    assert stats.frames == 40
