@@ -11,6 +11,7 @@ import threading
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 from boxcar_cli.tools.outputs import Outputs, input_files
@@ -108,6 +109,25 @@ def test_overwrite_never_replaces_a_picture_that_a_spec_learns_from(home, toy_mo
     with pytest.raises(ValueError, match="is also an input"):
         Outputs(input_files(str(spec), ()), overwrite=True).write(mine, b"drawn on")
     assert mine.read_bytes() == (home / "in/a.jpg").read_bytes()
+
+
+@pytest.mark.parametrize("through_a_spec", [False, True])
+@pytest.mark.parametrize(
+    ("model", "part"),
+    [("m", "config.json"), ("m", "model.safetensors"), ("m/a.onnx", "config.json"), ("m/a.onnx", "a.data")],
+)
+def test_overwrite_never_replaces_a_part_of_the_model(home, toy_model, model, part, through_a_spec):
+    put(home / "m/config.json", b'{"model_type": "detr"}')
+    put(home / "m/model.safetensors")
+    external = {"save_as_external_data": True, "location": "a.data", "size_threshold": 0}
+    onnx.save(onnx.load(toy_model), home / "m/a.onnx", **external)
+    (home / "boxcar.yaml").write_text(f"source: {model}\n")
+    outputs = Outputs(
+        input_files(str(home / ("boxcar.yaml" if through_a_spec else model)), ()), overwrite=True
+    )
+    with pytest.raises(ValueError, match="is also an input"):
+        outputs.claim(home / "m" / part)
+    outputs.write(put(home / "m/results.json"), b"new")
 
 
 @pytest.mark.parametrize("flags", ["--save drawn.jpg", "--save drawn.MP4", "--yolo drawn.jpg"])

@@ -96,11 +96,18 @@ def local_files(spec: Spec) -> list[Path]:
     return [path for path in paths if path.is_file() or is_model_folder(path)]
 
 
+def files_of_source(source: str) -> list[Path]:
+    """Of a model on this machine, all that an import reads."""
+    path = Path(source).expanduser()
+    if source and is_model_folder(path):
+        return Checkpoint(str(path), is_local=True).files()
+    return [path, *_files_beside(path, cache.file_digest(path))] if path.is_file() else []
+
+
 def _model_digests(asked: Spec) -> list[str]:
     if checkpoint := Checkpoint.named(asked.source):
-        is_default = (
-            asked.source == DEFAULT_MODEL and not checkpoint.is_local
-        )  # It needs no network once made.
+        # The default model needs no network once it has been made.
+        is_default = asked.source == DEFAULT_MODEL and not checkpoint.is_local
         return [] if is_default else [cache.file_digest(file) for file in checkpoint.files()]
     if asked.source.startswith("hf://"):
         from boxcar_build.importers.onnx.sources import locate
@@ -112,8 +119,12 @@ def _model_digests(asked: Spec) -> list[str]:
 
 
 def _onnx_digests(path: Path) -> list[str]:
-    """Of the file, of its external weights, whose names are cached too, and of settings beside it."""
     digest = cache.file_digest(path)
+    return [digest, *map(cache.file_digest, _files_beside(path, digest))]
+
+
+def _files_beside(path: Path, digest: str) -> list[Path]:
+    """An ONNX file's external weights, whose names are cached, and the settings that were saved with it."""
     key = cache.key_of("external files", digest)
     names = cache.load(key)
     if names is None:
@@ -122,4 +133,4 @@ def _onnx_digests(path: Path) -> list[str]:
         names = json.dumps(sorted(map(str, external_files(path)))).encode()
         cache.store(key, names)
     files = [path.parent / name for name in (*json.loads(names), CONFIG, PROCESSOR)]
-    return [digest, *(cache.file_digest(file) for file in files if file.is_file())]
+    return [file for file in files if file.is_file()]

@@ -54,11 +54,21 @@ def input_files(model: str | None, sources: Sequence[str] | None, found: Sequenc
         named += [file for spec in specs for file in _named_in(spec)]
     elif model and named[0].suffix.lower() in (".yaml", ".yml"):
         named += _named_in(named[0])
-    return named + _files_of(found)
+    return named + (_read_with(model) if model else []) + _files_of(found)
 
 
 def _files_of(sources: Sequence[Source]) -> list[Path]:
     return [source.target for source in sources if isinstance(source.target, Path)]
+
+
+def _read_with(source: str) -> list[Path]:
+    """The weights and settings in a model's folder, or beside its file."""
+    # A plain client has no importer, and the build will say what is wrong with a file.
+    with contextlib.suppress(ImportError, InvalidInputError, OSError, RuntimeError):
+        from boxcar_build.importers.cached import files_of_source
+
+        return files_of_source(source)
+    return []
 
 
 def _named_in(spec_path: Path) -> list[Path]:
@@ -67,7 +77,8 @@ def _named_in(spec_path: Path) -> list[Path]:
     with contextlib.suppress(InvalidInputError):  # The build will say what is wrong with it.
         spec, _, labels_file = read_spec_file(spec_path)
         samples = find_sources([name for name in (spec.calibrate, *spec.sample) if name], quiet=True)
-        return [Path(name) for name in (labels_file, *paths_in(spec)) if name] + _files_of(samples)
+        named = [Path(name) for name in (labels_file, *paths_in(spec)) if name]
+        return named + _read_with(spec.source) + _files_of(samples)
     return []
 
 
