@@ -18,6 +18,7 @@ from boxcar.contract.packets import Coding, Packet
 from boxcar_server.arrays import Array, cupy
 from boxcar_server.ops.table import cut, frames_of
 from boxcar_server.ops.yuv import Surface, YuvResize
+from boxcar_server.steps.cameras import concealment
 
 _FULL_RANGE = 2
 _MOST_HELD = 32
@@ -125,6 +126,8 @@ class Hardware:
             frames = self._decoder.Decode(self._packet)
         except Exception as error:  # The library's own kinds of error are not exported.
             raise InvalidInputError(f"the GPU cannot decode it: {' '.join(str(error).split())}") from None
+        finally:
+            self.damaged |= concealment.was_reported()
         if packet.wanted:
             yield Decoded(packet.position, functools.partial(self._place, frames[-1]) if frames else None)
 
@@ -165,6 +168,7 @@ def nvdec() -> Any:
     except (ImportError, RuntimeError) as error:
         log.warning("packets will be decoded on the CPU, since PyNvVideoCodec cannot start: %s", error)
         return None
+    concealment.listen()
     return PyNvVideoCodec
 
 

@@ -1,6 +1,7 @@
 """Files that travel as packets give what they give as pixels."""
 
 import random
+from collections import Counter
 from fractions import Fraction
 
 import numpy as np
@@ -164,6 +165,27 @@ def test_a_cut_file_gives_its_frames_and_then_the_cause(clients, tmp_path):
         seen.extend(patch_seen(result.detections)[0] for result in clients[0].stream(path))
     assert 24 < len(seen) < 60
     assert seen[:24] == list(range(24))
+
+
+def test_damage_inside_a_picture_fails_that_file_alone(clients, tmp_path):
+    def spoil(number, packet):
+        data = bytes(packet)
+        third = len(data) // 3
+        packet.update(
+            data[:third] + random.Random(0).randbytes(third) + data[2 * third :] if number == 5 else data
+        )
+        return packet
+
+    noise = np.random.default_rng(0).integers(256, size=(24, *moving_patch(0).shape), dtype=np.uint8)
+    whole = encode(tmp_path / "whole.mp4", noise, settings="keyint=12:bframes=0")
+    spoiled = remux(whole, tmp_path / "spoiled.mp4", spoil)
+    for client in clients:
+        seen = Counter()
+        with pytest.raises(InvalidInputError, match="truncated or damaged") as failure:
+            for result in client.stream({"whole": whole, "spoiled": spoiled}):
+                seen[result.source] += 1
+        assert "spoiled" in str(failure.value) and "whole" not in str(failure.value)
+        assert seen["whole"] == 24 and seen["spoiled"] >= 23
 
 
 @pytest.mark.parametrize("protocol", ["grpc", "http"])
