@@ -8,6 +8,15 @@ from numpy.typing import DTypeLike
 from boxcar_server.arrays import Array, cupy, on_host
 
 _ANY_DIRECTION = 4  # cudaMemcpyDefault
+_STACK_SIZE = 0  # cudaLimitStackSize
+
+
+def give_back_stacks() -> None:
+    """The driver reserves a stack for each thread that a GPU can hold, which is 264 MiB on an H100.
+
+    It reserves again what a kernel needs, when that kernel is launched.
+    """
+    cupy().cuda.runtime.deviceSetLimit(_STACK_SIZE, 0)
 
 
 def copy_to(address: int, source: Array) -> None:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from boxcar_server.arrays import cupy
 from boxcar_server.layout import ROLE_PARAMETER
+from boxcar_server.runtime.memory import give_back_stacks
 from boxcar_server.runtime.slots import open_slots, slot_count
 from boxcar_server.spec import Spec
 from boxcar_server.steps.jobs import Requests
@@ -17,6 +18,7 @@ class Batches:
     def __init__(self, spec: Spec, folder: Path, config: Config, metrics: Metrics, gpu: int) -> None:
         if spec.device == "gpu":
             cupy().cuda.Device(gpu).use()
+            give_back_stacks()
         self._metrics = metrics
         self._step = KINDS[config["parameters"][ROLE_PARAMETER]["string_value"]](spec, config, metrics)
         slots = open_slots(spec, folder, self._step.program, slot_count(spec))

@@ -16,6 +16,7 @@ from boxcar.contract.packets import Ending, Outcome, Parcel, Problem, Report
 from boxcar_server.arrays import Array, cupy, is_cuda_error
 from boxcar_server.layout import GPU_PARAMETER, NETWORKS_PARAMETER, decoding_gpus, packet_results
 from boxcar_server.ops.table import ROI
+from boxcar_server.runtime.memory import give_back_stacks
 from boxcar_server.runtime.slot import Work
 from boxcar_server.runtime.slots import open_slots, slot_count
 from boxcar_server.spec import Spec
@@ -173,6 +174,8 @@ class Cameras:
 
     def _open_workers(self) -> Workers:
         self._use_gpu()
+        if self._spec.device == "gpu":
+            give_back_stacks()
         count = self._spec.serving.slots or min(slot_count(self._spec), _MOST_SLOTS)
         slots = open_slots(self._spec, self._networks, self._step.program, count)
         return Workers(self._step, slots, self._metrics)
