@@ -153,7 +153,7 @@ def check_same_boxes(
 
 
 def memory(rig: Rig, model: str) -> dict[str, dict[str, list[int]]]:
-    return {kind: gpu_mib_by_process(rig.server(model, kind)) for kind in ("fused", "ensemble")}
+    return {kind: gpu_mib_by_process(rig.server(model, kind).pid) for kind in ("fused", "ensemble")}
 
 
 def sweep(rig: Rig, model: str) -> list[dict[str, Any]]:

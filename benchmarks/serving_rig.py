@@ -156,13 +156,13 @@ def _server_key(model: str, kind: str) -> tuple[str, str]:
     return "any" if kind == peers.NOTHING else model, kind
 
 
-def gpu_mib_by_process(server: Server) -> dict[str, list[int]]:
+def gpu_mib_by_process(triton_pid: int) -> dict[str, list[int]]:
     """As the driver counts it, CUDA context included: Triton itself, and each instance of each step."""
     query = ["nvidia-smi", "--query-compute-apps=pid,used_memory", "--format=csv,noheader,nounits"]
     lines = subprocess.run(query, capture_output=True, text=True, check=True).stdout.splitlines()
     used: dict[int, int] = dict(map(int, line.split(",")) for line in lines)
-    found = {"tritonserver": [used[server.pid]]}
-    for child in psutil.Process(server.pid).children(recursive=True):
+    found = {"tritonserver": [used[triton_pid]]}
+    for child in psutil.Process(triton_pid).children(recursive=True):
         if child.pid in used:
             model_file = next(word for word in child.cmdline() if word.endswith("model.py"))
             found.setdefault(Path(model_file).parents[1].name, []).append(used[child.pid])

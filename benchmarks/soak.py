@@ -5,15 +5,13 @@
 Each client is a process with its own photos, frame size and thresholds, and its every tenth request is
 malformed. Beside them clients are killed, and floods offer five times what the server answers. Frames
 are small, about 300 pixels wide, so that the network and not gRPC sets the pace. At the end come files
-of ten times the usual size. Exits non-zero on any fault. GPU memory is the whole card's, so nothing else
-may use it meanwhile.
+of ten times the usual size. Exits non-zero on any fault.
 """
 
 import argparse
 import io
 import itertools
 import shutil
-import subprocess
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -29,6 +27,7 @@ import psutil
 import soak_trouble
 import traffic
 from report import machine
+from serving_rig import gpu_mib_by_process
 from soak_clients import ROUTES
 
 from boxcar import Client
@@ -88,10 +87,8 @@ def memory_mib(pid: int | None) -> dict[str, float]:
         lines = (line for stub in stubs for line in Path(f"/proc/{stub.pid}/maps").read_text().splitlines())
         bounds = (line.split()[0].split("-") for line in lines if "memfd:boxcar" in line)
         used["pinned"] = sum(int(stop, 16) - int(start, 16) for start, stop in bounds) / MIB
-    if shutil.which("nvidia-smi"):
-        query = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
-        words = subprocess.run(query, capture_output=True, text=True).stdout.split()
-        used["GPU"] = sum(int(word) for word in words if word.isdigit())
+        if shutil.which("nvidia-smi"):
+            used["GPU"] = sum(map(sum, gpu_mib_by_process(pid).values()))
     return used
 
 

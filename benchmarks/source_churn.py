@@ -31,7 +31,7 @@ def reading(server: Server) -> dict[str, int]:
         f"{name}_mib": sum(each.memory_info().rss for each in its) >> 20 for name, its in families.items()
     }
     if shutil.which("nvidia-smi"):
-        figures["gpu_mib"] = sum(map(sum, gpu_mib_by_process(server).values()))
+        figures["gpu_mib"] = sum(map(sum, gpu_mib_by_process(server.pid).values()))
     return {**figures, "client_threads": threading.active_count(), "client_files": client.num_fds()}
 
 
