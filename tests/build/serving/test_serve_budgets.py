@@ -35,7 +35,8 @@ def test_sixteen_clients_with_huge_pictures_stay_under_the_cap_and_spare_others(
 
     def watch():
         while not done.wait(0.02):
-            used.append(sum(process.memory_info().rss for process in processes))
+            # Each process maps the same libraries, whose pages a cap does not hold against it.
+            used.append(sum(each.rss - each.shared for each in map(psutil.Process.memory_info, processes)))
 
     (watcher := threading.Thread(target=watch)).start()
     try:
@@ -49,6 +50,7 @@ def test_sixteen_clients_with_huge_pictures_stay_under_the_cap_and_spare_others(
         watcher.join()
     assert {future.exception().status() for future in refused} == {"StatusCode.INVALID_ARGUMENT"}
     assert [len(future.result()["num_detections"]) for future in allowed] == [1, 1]
+    print(f"MB in use at first and at most: {used[0] >> 20}, {max(used) >> 20}")
     assert max(used) < CAP_BYTES
 
 

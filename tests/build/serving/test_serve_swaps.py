@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import time
 
 import numpy as np
 import psutil
@@ -48,7 +49,7 @@ def test_on_the_gpu(data, tmp_path):
 
 def swap_under_traffic(builds, photo, folder, *, gpu=False):
     """Return each model's answer for the photo, and the camera's results."""
-    repository, memory = folder / "models", []
+    repository, memory, started = folder / "models", [], time.monotonic()
     build(builds[0][0], repository, **builds[0][1])
     with serve(repository, watch=True, web_port=0) as server, camera("rtsp") as live:
         pid, steps = server.pid, len(psutil.Process(server.pid).children())
@@ -66,7 +67,7 @@ def swap_under_traffic(builds, photo, folder, *, gpu=False):
                     each[-1].matches(expected[swap % 2]) for name, each in answers.items() if name != "camera"
                 )
                 memory.append(memory_mib(pid, gpu))
-                print(f"swap {swap}: {memory[-1]}", flush=True)
+                print(f"swap {swap} at {time.monotonic() - started:.0f} s: {memory[-1]}", flush=True)
         assert server.pid == pid
     results = answers.pop("camera")
     print({"camera": len(results), **{name: len(each) for name, each in answers.items()}})

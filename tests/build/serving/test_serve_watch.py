@@ -11,6 +11,7 @@ from boxcar_build import build, serve
 from boxcar_build.serving.watch import changes
 from support import stock
 from support.answers import encode, numbered_frame
+from support.coded import calling, live_packets
 from support.guarded import answering
 from support.operating import fetch, is_ready, processes_of, wait_until, waiting_requests
 from support.repositories import ECHO_REQUEST, echo_repository, gated_repository, held
@@ -153,6 +154,19 @@ def test_a_request_between_two_steps_ends_on_the_build_that_it_began_on(toy_mode
         wait_until(lambda: not processes_of(server.pid, "detector_backbone_g1"))
         processes_of(server.pid, "detector_fused_g2")[0].kill()
         said("A model process died")
+
+
+def test_a_decoding_process_is_warm_at_a_swap_if_it_had_cameras(toy_model, said, tmp_path):
+    keys = {"device": "cpu", "serving": {"instances": 1, "decoding_processes": 2}}
+    build(toy_model, tmp_path / "models", **keys)
+    with serve(tmp_path / "models", watch=True) as server:
+        with calling(server) as caller:
+            caller.send(caller.parcel(live_packets(1)), process=1)
+        build(toy_model, tmp_path / "models", labels=FRENCH, **keys)
+        said("new build of detector is live")
+        with calling(server) as caller:
+            reports = [caller.send(process=process)[0] for process in (0, 1)]
+    assert [(each.warm, each.decoders) for each in reports] == [(False, 0), (True, 0)]
 
 
 @pytest.mark.parametrize("watch", [True, False])

@@ -5,6 +5,7 @@ its steps, and Triton replaces an ensemble in one move, so a request runs wholly
 """
 
 import contextlib
+import functools
 import itertools
 import shutil
 import threading
@@ -23,7 +24,9 @@ from boxcar_build.serving.live import Generation, freeze, generation_tag
 from boxcar_build.serving.process import is_dead
 from boxcar_build.serving.supervisor import DIED_LOADING, Supervisor
 from boxcar_build.serving.watch.control import Control
+from boxcar_build.serving.watch.decoding import warm_decoding
 from boxcar_build.serving.watch.trial import run_trial, write_stand_ins
+from boxcar_server.layout import decoding_gpus
 
 _FINISH_S = 120
 """How long an old generation may take over its last requests."""
@@ -59,7 +62,9 @@ class Swapper:
             for model in models:
                 (self._staging / model).rename(self._live.repository / model)
             crashes = self._supervisor.crashes_while_loading()
-            _unless(crashes.any, f"one of its processes {DIED_LOADING}", lambda: self._load(models))
+            _unless(
+                crashes.any, f"one of its processes {DIED_LOADING}", lambda: self._load(new.steps, stand_ins)
+            )
             processes = self._supervisor.processes_of(new.steps)
             url, key = launch.endpoints.url("http", launch.endpoints.http), launch.access.api_key or ""
 
@@ -71,6 +76,13 @@ class Swapper:
                 "one of its processes died on a trial photo",
                 lambda: run_trial(new.spec, url=url, name=name, key=key, has_died=has_died),
             )
+            if old := self._live.detectors.get(new.spec.name):
+                count = min(len(decoding_gpus(each.spec)) for each in (old, new))
+                _unless(
+                    has_died,
+                    f"one of its processes {DIED_LOADING}",
+                    lambda: warm_decoding(count, url=url, live=new.spec.name, new=name, key=key),
+                )
         except Exception:
             # Triton does not answer an unload call while it is stuck in the load.
             wait([_in_background(lambda: self._drop(models, _FAILED_FINISH_S))], _FAILED_FINISH_S)
@@ -114,10 +126,14 @@ class Swapper:
         if taken := set(new.public) & self._live.models() - set(old.public if old else ()):
             raise BoxcarError(f"another live model is named {min(taken)}; restart the server to replace it")
 
-    def _load(self, models: Sequence[str]) -> None:
-        """The first is an ensemble, which loads its steps side by side."""
-        for model in models:
-            self._control.load(model)
+    def _load(self, steps: Sequence[str], ensembles: Sequence[str]) -> None:
+        """The steps start side by side."""
+        loads = [_in_background(functools.partial(self._control.load, step)) for step in steps]
+        wait(loads)
+        for load in loads:
+            load.result()
+        for ensemble in ensembles:
+            self._control.load(ensemble)
 
     def _drop(self, models: Sequence[str], patience_s: float) -> None:
         """Triton waits for ever on a request that a dead process held, and so would keep the others."""

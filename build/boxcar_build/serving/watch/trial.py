@@ -17,7 +17,7 @@ from boxcar_build.samples import stock_photo
 from boxcar_build.serving.live import Generation
 from boxcar_server.spec import Spec
 
-_TIMEOUT_S = 600
+TIMEOUT_S = 600
 """A large model on a busy CPU is slow, which is no fault."""
 
 
@@ -38,7 +38,7 @@ def write_stand_ins(repository: Path, generation: Generation, name: str) -> list
 def run_trial(spec: Spec, *, url: str, name: str, key: str, has_died: Callable[[], bool]) -> None:
     """Once a process has died the client is closed, or its retries would keep Python from exiting."""
     try:
-        with Client(url, name=name, transport="raw", api_key=key, timeout_s=_TIMEOUT_S) as client:
+        with Client(url, name=name, transport="raw", api_key=key, timeout_s=TIMEOUT_S) as client:
             _ask(client, spec, has_died)
     except BoxcarError as error:
         raise BoxcarError(f"it failed on a trial photo: {error}") from error
