@@ -14,10 +14,10 @@ from boxcar.transport.options import Question
 from boxcar.transport.payloads import PixelPayload
 from boxcar.transport.pool import Pool
 
-if TYPE_CHECKING:
-    from boxcar.contract.references import Segment
-
 AVAILABLE = sys.platform == "linux" and hasattr(os, "memfd_create")
+if AVAILABLE or TYPE_CHECKING:
+    from boxcar.contract.references import INPUT, MODEL_SUFFIX, Segment
+
 ASK_AGAIN_S = 60.0
 WAIT_S = 1.0
 """How long a request waits for the budget before its frames go another way."""
@@ -36,8 +36,6 @@ class Segments(Pool["Segment"]):
         super().__init__(size_of=lambda segment: segment.memory.nbytes, release=lambda _segments: None)
 
     def borrow(self, nbytes: int, *, wait_s: float) -> "Segment | None":
-        from boxcar.contract.references import Segment
-
         try:
             return self.take(nbytes, Segment, time.monotonic() + wait_s)
         except OSError as error:
@@ -60,8 +58,6 @@ class ReferenceRoute:
         """Ask whether the server has the route. The first request then shows whether it can reach us."""
         if not AVAILABLE:
             return
-        from boxcar.contract.references import MODEL_SUFFIX
-
         try:
             self._link.config_parameters(self._name + MODEL_SUFFIX, deadline)
             self._closed_until = 0.0
@@ -92,8 +88,6 @@ class ReferenceRoute:
         return outputs
 
     def _ask(self, segment: "Segment", payload: PixelPayload, question: Question, deadline: float) -> Outputs:
-        from boxcar.contract.references import INPUT, MODEL_SUFFIX
-
         words = segment.references(payload.layout)
         request = Request(
             self._name + MODEL_SUFFIX, INPUT, "INT64", words.shape, words.nbytes, *question, None

@@ -55,6 +55,7 @@ class Scheduler:
         self._hand_in(max_in_flight)
         self._threads = ThreadPoolExecutor(max_in_flight, "boxcar-request")
         self._closing = self._closed = False
+        self._last_plain: tuple[ModelInfo, Question] | None = None
         self.shrink_hint = ShrinkHint()
         self._disconnect = weakref.finalize(self, roster.close)  # also at exit, if never closed
 
@@ -233,7 +234,8 @@ class Scheduler:
     def _ask(
         self, batch: Batch, options: Options, replica: Replica, info: ModelInfo, deadline: float
     ) -> list[tuple[Job, Detections]]:
-        question = Question.of({**options, "roi": batch.roi}, info)
+        has_options = options or batch.roi
+        question = Question.of({**options, "roi": batch.roi}, info) if has_options else self._plain(info)
         parts = [batch]
         if info is not batch.info:  # during a roll-out this replica's model may have other sizes and limits
             parts = plan(batch.jobs, info, shrink=self._shrink, mix_sizes=replica.references.is_open)
@@ -245,6 +247,12 @@ class Scheduler:
         except InvalidInputError as error:
             raise _RefusedFrames(error) from error
         return found
+
+    def _plain(self, info: ModelInfo) -> Question:
+        """Most calls have no options, and theirs is the same question until the model changes."""
+        if (last := self._last_plain) is None or last[0] is not info:
+            last = self._last_plain = info, Question.of({}, info)
+        return last[1]
 
 
 def _fail(futures: Iterable[Future[Detections]], call: Call, error: BaseException) -> None:

@@ -155,7 +155,7 @@ def test_the_route_is_tried_again_later(server, requests, monkeypatch):
     monkeypatch.setattr(by_reference, "ASK_AGAIN_S", 0)
     with Client(server.grpc_url) as client:
         with monkeypatch.context() as patch:
-            patch.setattr(references, "MODEL_SUFFIX", "_absent")
+            patch.setattr(by_reference, "MODEL_SUFFIX", "_absent")
             assert_is_answer_to(1, client.detect(numbered_frame(1)))
         assert_is_answer_to(2, client.detect(numbered_frame(2)))
     assert [model for model, _ in requests] == ["detector_absent", "detector", BY_REFERENCE]
