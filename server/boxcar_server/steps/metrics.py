@@ -12,6 +12,7 @@ _COUNTERS = {
     "candidate_cap_hits": "Frames with more candidates than limits.max_candidates",
     "refused_requests": "Requests refused as invalid",
     "decoded_packets": "Packets of video that the server decoded",
+    "cpu_decoded_packets": "Those of them that it decoded on the CPU",
     "host_inputs": "Inputs from another step that came in host memory and had to be uploaded",
 }
 _PUBLISH_EVERY_S = 0.25

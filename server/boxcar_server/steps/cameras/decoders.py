@@ -1,6 +1,8 @@
 """The decoders that one process holds for its callers, and the limits on them."""
 
 import contextlib
+import logging
+import math
 import threading
 import time
 from collections.abc import Iterator
@@ -18,6 +20,9 @@ from boxcar_server.spec import Spec
 from boxcar_server.steps.cameras.codecs import Codec, Decoded, Hardware, Software, nvdec
 
 FULL_HD = 1920 * 1080
+RETRY_HARDWARE_S = 10.0
+
+log = logging.getLogger(__name__)
 
 
 class Gone(Exception):
@@ -41,6 +46,11 @@ class Decoder:
         self._decoders = decoders
         self._codec: Codec | None = None
         self._format: tuple[Coding, tuple[bytes, ...]] | None = None
+        self._retry_hardware_at = math.inf
+
+    @property
+    def is_on_cpu(self) -> bool:
+        return isinstance(self._codec, Software)
 
     def decode(self, parcel: Parcel) -> Iterator[Decoded]:
         for packet in parcel.packets:
@@ -49,11 +59,9 @@ class Decoder:
             units = scan(packet.data, hevc=parcel.coding.hevc)
             if units.pictures > 1:
                 raise InvalidInputError("a packet holds at most one picture")
-            if (
-                units.pictures
-                and units.sequence_sets
-                and (parcel.coding, units.sequence_sets) != self._format
-            ):
+            is_new = (parcel.coding, units.sequence_sets) != self._format
+            may_move = units.is_idr and time.monotonic() > self._retry_hardware_at
+            if units.pictures and units.sequence_sets and (is_new or may_move):
                 yield from self._start_afresh(parcel.coding, packet)
                 self._format = parcel.coding, units.sequence_sets
             elif self._codec is None or self._format is None or self._format[0] != parcel.coding:
@@ -85,10 +93,15 @@ class Decoder:
         self.size_hw = coding.upright_size(first.height, first.width)
         check_pixels(*self.size_hw, max_pixels=self._decoders.most_frame_pixels)
         self._decoders.reserve(self, first.height * first.width)
+        is_retry, self._retry_hardware_at = math.isfinite(self._retry_hardware_at), math.inf
         if self._decoders.has_hardware and suits_hardware(first, coding):
-            with contextlib.suppress(InvalidInputError):  # This GPU lacks the format, or the memory.
+            try:
                 hardware = Hardware(coding, first)
                 frames, self._codec = list(hardware.decode(keyframe)), hardware
+            except InvalidInputError as error:  # The GPU lacks the format, the memory or a free channel.
+                self._retry_hardware_at = time.monotonic() + RETRY_HARDWARE_S
+                if not is_retry:
+                    log.warning("a stream is decoded on the CPU for now, since %s", error)
         if self._codec is None:
             self._codec = Software(coding, first)
             frames = list(self._codec.decode(keyframe))
