@@ -1,5 +1,6 @@
 """The decoders that a stream has on its servers: where a new one goes, and requests to them."""
 
+import math
 import os
 import threading
 import time
@@ -19,8 +20,12 @@ from boxcar.transport.retries import Retrier, attempt
 SURVEY_EVERY_S, FULL_FOR_S, RESEND_AFTER_S = 10.0, 2.0, 0.05
 COLD = 16
 """A process that has yet to load its engine counts as holding this many decoders."""
-WORTH_A_WARM_UP = 1e9
-"""Pixels of video files. The client decodes fewer than these before a cold process has its engine."""
+WORTH_DECODERS, WORTH_A_WARM_UP, WORTH_TWO_PROCESSES = 1e9, 4e9, 1e10
+"""Pixels of video files, of which a client decodes about 1e9 a second.
+
+Decoders take a second to open, and a cold process some more to load its engine. One process drives
+about half of a large GPU's decoders.
+"""
 
 
 class Refused(Exception):
@@ -73,9 +78,9 @@ class PacketRoute:
     def pays_off(self, pixels: float) -> bool:
         """Whether a video with so many pixels in all its frames, or endlessly many, should go this way."""
         places = self.survey()
-        self._file_pixels += pixels
-        is_warm = any(place.report.warm for place in places)
-        return bool(places) and (self.insists or is_warm or self._file_pixels >= WORTH_A_WARM_UP)
+        self._file_pixels += pixels if math.isfinite(pixels) else 0
+        least = WORTH_DECODERS if any(place.report.warm for place in places) else WORTH_A_WARM_UP
+        return bool(places) and (self.insists or max(pixels, self._file_pixels) >= least)
 
     def open(self) -> RemoteDecoder:
         """Choose a place for a decoder: the next replica that has room, and its least busy process."""
@@ -129,7 +134,8 @@ class PacketRoute:
     def _load(self, place: Place, processes: int) -> tuple[bool, int]:
         index, count = self.share
         count = min(count, processes)
-        is_cold = not (place.report.warm or place.ours)
+        is_needed = place.process < 2 and self._file_pixels >= WORTH_TWO_PROCESSES
+        is_cold = not (place.report.warm or place.ours or is_needed)
         return place.process % count != index % count, place.ours + place.others + COLD * is_cold
 
     def _places_of(self, replica: Replica, _info: ModelInfo, deadline: float) -> list[Place]:

@@ -25,6 +25,8 @@ LINGER_S, CAMERAS_A_REQUEST = 0.012, 8
 """A process gets a request no more often than this, unless so many cameras are waiting."""
 HARDWARE_RUNS, SOFTWARE_RUNS = 12, 2
 """Runs of files that are decoded at once. One decoder keeps only one of a GPU's engines busy."""
+OPENING_FRAMES = 70
+"""A GPU's decoder takes as long to open as to decode this many, and a process opens one at a time."""
 MOST_SENDERS, MOST_LOSSES, SETTLED_AFTER, FAREWELL_S = 32, 6, 8, 0.5
 _LOST = errors.UnavailableError, errors.ModelNotFoundError, errors.DeadlineExceededError
 
@@ -52,7 +54,7 @@ class Courier:
         self._spare: list[RemoteDecoder] = []
         self._unwanted: list[RemoteDecoder] = []
         self._senders = self._idle = self._file_runs = 0
-        self._most_file_runs = SOFTWARE_RUNS
+        self._most_file_runs, self._file_frames = SOFTWARE_RUNS, 0.0
         self._stopped = False
 
     def outlet_for(self, inlet: Inlet, video: "Video") -> Outlet | None:
@@ -74,7 +76,10 @@ class Courier:
         if not ((opening.suits_hardware or self.route.insists) and self.route.pays_off(pixels)):
             return None
         with self.lock:
-            self._most_file_runs = HARDWARE_RUNS if places[0].report.hardware else SOFTWARE_RUNS
+            self._file_frames += 0 if video.live else video.frames_expected or math.inf
+            self._most_file_runs = (
+                runs_at_once(self._file_frames) if places[0].report.hardware else SOFTWARE_RUNS
+            )
             self._outlets[outlet := Outlet(self, inlet, video, opening.coding)] = None
             self.files += not outlet.live
         return outlet
@@ -131,7 +136,7 @@ class Courier:
         return True
 
     def _retire(self, outlet: Outlet, run: Run) -> None:
-        """A file's decoder serves the next run, since opening one takes as long as 30 frames."""
+        """A file's decoder serves the next run, since opening one is slow."""
         outlet.runs.remove(run)
         if run.decoder:
             is_reusable = run.flushed and not (run.live or self._stopped)
@@ -283,6 +288,11 @@ class Courier:
             with contextlib.suppress(errors.BoxcarError):
                 for start in range(0, len(parcels), packets.MOST_PACKETS):
                     self.route.ship(place, parcels[start : start + packets.MOST_PACKETS], FAREWELL_S)
+
+
+def runs_at_once(frames: float) -> int:
+    """The number of a GPU's decoders at which opening and decoding together take the least time."""
+    return max(1, round(min(HARDWARE_RUNS, math.sqrt(frames / OPENING_FRAMES))))
 
 
 def _load(outlet: Outlet, run: Run) -> _Load:
