@@ -27,10 +27,12 @@ import numpy as np
 import psutil
 from camera_rig import RATE, Cameras, cameras, shown_by, write_clips
 from report import DATA
+from serving_rig import share_decoded_on_cpu
 
 from boxcar import Client
 from boxcar.contract.packets import Coding, Packet
 from boxcar_build import serve
+from boxcar_cli.tools.bench.counters import read_counters
 
 MOST_DROPPED, LONGEST_P99_MS, LEAST_MATCHED = 0.001, 50, 0.98
 SURE_SCORE, SAME_IOU, CHECK_EVERY = 0.4, 0.9, 23
@@ -151,10 +153,11 @@ def measure(server: Any, rig: Cameras, count: int, seconds: float, flags: list[s
     with detecting(server.grpc_url, rig, count, flags) as (pid, lines):
         start_s = wait_for_all(lines, count)
         time.sleep(SETTLE_S)
-        start = time.monotonic()
+        before, start = read_counters(server.metrics_url), time.monotonic()
         cores = cores_used({"client": pid, "server": server.pid}, seconds)
         end = time.monotonic()
         time.sleep(DRAIN_S)
+        on_cpu = share_decoded_on_cpu(read_counters(server.metrics_url) - before)
     began = np.array(rig.started_at[:count])
     due = (np.ceil((end - began) * RATE) - np.ceil((start - began) * RATE)).sum()
     delays_ms, matched = [], []
@@ -173,6 +176,7 @@ def measure(server: Any, rig: Cameras, count: int, seconds: float, flags: list[s
     dropped, share = 1 - len(delays_ms) / due, np.mean(matched) if matched else None
     holds = dropped < MOST_DROPPED and p99 < LONGEST_P99_MS and (bool(flags) or (share or 0) >= LEAST_MATCHED)
     figures = {"dropped_%": 100 * dropped, "p50_ms": p50, "p99_ms": p99, "seconds_to_start": start_s}
+    figures["decoded_on_cpu_%"] = 100 * on_cpu
     checks = {"objects_checked": len(matched), "matched_%": share and round(100 * share, 2)}
     return {
         "holds": bool(holds),

@@ -17,10 +17,11 @@ import psutil
 from PIL import Image
 
 from boxcar.contract.images import decode_image
+from boxcar.contract.wire import DEFAULT_NAME
 from boxcar_build import build, serve
 from boxcar_build.repository.folders import network_folder
 from boxcar_build.serving.server import Server
-from boxcar_cli.tools.bench.counters import read_counters
+from boxcar_cli.tools.bench.counters import Counters, read_counters
 from boxcar_cli.tools.bench.load import Load, LoadGenerator
 from boxcar_cli.tools.bench.local import LocalDetector
 from boxcar_cli.tools.bench.photos import Photos
@@ -154,6 +155,12 @@ def _cpu_seconds(processes: Sequence[psutil.Process]) -> float:
 
 def _server_key(model: str, kind: str) -> tuple[str, str]:
     return "any" if kind == peers.NOTHING else model, kind
+
+
+def share_decoded_on_cpu(spent: Counters, model: str = DEFAULT_NAME) -> float:
+    """Of video packets. Those that the GPU refuses cost far more, and give slightly other colours."""
+    on_cpu, in_all = (spent[f"boxcar_{kind}_packets", model, ""] for kind in ("cpu_decoded", "decoded"))
+    return on_cpu / max(1, in_all)
 
 
 def gpu_mib_by_process(triton_pid: int) -> dict[str, list[int]]:

@@ -5,7 +5,8 @@
 Each client is a process with its own photos, frame size and thresholds, and its every tenth request is
 malformed. Beside them clients are killed, and floods offer five times what the server answers. Frames
 are small, about 300 pixels wide, so that the network and not gRPC sets the pace. At the end come files
-of ten times the usual size. Exits non-zero on any fault.
+of ten times the usual size. Exits non-zero on any fault. Leave the GPU to it: a video that the GPU has no
+room for is decoded on the CPU, and its scores then differ by more than is allowed here.
 """
 
 import argparse
@@ -27,11 +28,12 @@ import psutil
 import soak_trouble
 import traffic
 from report import machine
-from serving_rig import gpu_mib_by_process
+from serving_rig import gpu_mib_by_process, share_decoded_on_cpu
 from soak_clients import ROUTES
 
 from boxcar import Client
 from boxcar.contract import wire
+from boxcar_cli.tools.bench.counters import read_counters
 
 PHOTOS_A_CLIENT, REPORT_EVERY = 8, 500
 MIB = 1 << 20
@@ -204,6 +206,9 @@ def main() -> None:
         if offered := verdicts["flood frames"]:
             load = offered / verdicts["flood seconds"] * soak_trouble.FLOODERS / (frames / seconds)
             print(f"floods offered {load:.1f} times that; {verdicts['flood refused']} requests were refused")
+        if target.metrics_url:
+            on_cpu = share_decoded_on_cpu(read_counters(target.metrics_url), target.name)
+            print(f"video packets decoded on the CPU: {on_cpu:.1%}")
         report_power(results)
         level = report_memory(samples)
         if not options.no_large_pictures:

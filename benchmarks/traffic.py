@@ -33,6 +33,7 @@ class Target(NamedTuple):
     info: wire.ModelInfo
     pid: int | None
     http_address: str | None = None
+    metrics_url: str | None = None
 
 
 class Answer(NamedTuple):
@@ -54,7 +55,7 @@ def add_target_arguments(parser: argparse.ArgumentParser) -> None:
 @contextlib.contextmanager
 def target_of(arguments: argparse.Namespace) -> Iterator[Target]:
     with contextlib.ExitStack() as stack:
-        url, pid, http = arguments.url, None, None
+        url, pid, http, metrics = arguments.url, None, None, None
         if arguments.model:
             from boxcar_build import build, serve
 
@@ -62,11 +63,12 @@ def target_of(arguments: argparse.Namespace) -> Iterator[Target]:
             build(arguments.model, repository, name=arguments.name, topology=arguments.topology)
             server = stack.enter_context(serve(repository))
             url, pid, http = server.grpc_url, server.pid, urlsplit(server.http_url).netloc
+            metrics = server.metrics_url
         address = urlsplit(url).netloc
         with triton.InferenceServerClient(address) as client:
             config = client.get_model_config(arguments.name).config
         info = wire.info_from_json(config.parameters[wire.INFO_PARAMETER].string_value)
-        yield Target(address, arguments.name, info, pid, http)
+        yield Target(address, arguments.name, info, pid, http, metrics)
         if pid and server.pid != pid:
             raise SystemExit("FAILED: a model process died, and Triton was restarted")
 
