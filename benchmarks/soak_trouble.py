@@ -85,5 +85,5 @@ def flood(target: traffic.Target, path: Path, frames_done: Any, began: float, do
                     "flood refused" if traffic.is_busy(error) else f"a flood's request failed: {error}"
                 ] += 1
             elif traffic.judge(traffic.answers(result)[-1], own, **rules) == "wrong":
-                verdicts["wrong"] += 1
+                verdicts["a flood's answer was wrong"] += 1
     return verdicts
