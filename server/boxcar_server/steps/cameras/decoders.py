@@ -46,7 +46,7 @@ class Decoder:
         self._decoders = decoders
         self._codec: Codec | None = None
         self._format: tuple[Coding, tuple[bytes, ...]] | None = None
-        self._retry_hardware_at = math.inf
+        self._retry_hardware_at, self._damaged = math.inf, False
 
     @property
     def is_on_cpu(self) -> bool:
@@ -60,8 +60,12 @@ class Decoder:
             if units.pictures > 1:
                 raise InvalidInputError("a packet holds at most one picture")
             is_new = (parcel.coding, units.sequence_sets) != self._format
-            may_move = units.is_idr and time.monotonic() > self._retry_hardware_at
-            if units.pictures and units.sequence_sets and (is_new or may_move):
+            is_due = units.is_idr and time.monotonic() > self._retry_hardware_at
+            if (
+                units.pictures
+                and units.sequence_sets
+                and (is_new or (is_due and self._is_sound(parcel, packet)))
+            ):
                 yield from self._start_afresh(parcel.coding, packet)
                 self._format = parcel.coding, units.sequence_sets
             elif self._codec is None or self._format is None or self._format[0] != parcel.coding:
@@ -74,21 +78,30 @@ class Decoder:
 
     def met_damage(self) -> bool:
         """Whether it has since the last call."""
-        if self._codec is None or not self._codec.damaged:
-            return False
-        self._codec.damaged = False
-        return True
+        damaged, self._damaged = self._damaged, False
+        if self._codec:
+            damaged, self._codec.damaged = damaged or self._codec.damaged, False
+        return damaged
 
     def release(self) -> None:
         if self._codec:
             self._codec.wait()
         self._codec = self.last_request = None
 
+    def _is_sound(self, parcel: Parcel, keyframe: Packet) -> bool:
+        """A damaged keyframe cannot start a codec, but the one that is running gets past it."""
+        try:
+            _first_frame(parcel.coding, keyframe.data, self._decoders.most_frame_pixels)
+        except InvalidInputError:
+            return False
+        return True
+
     def _start_afresh(self, coding: Coding, keyframe: Packet) -> Iterator[Decoded]:
         """FFmpeg reads the keyframe first, so NVDEC never meets a size that has not been checked."""
         if self._codec:
             yield from self._codec.flush()
             self._codec.wait()
+            self._damaged |= self._codec.damaged
         first, self._codec = _first_frame(coding, keyframe.data, self._decoders.most_frame_pixels), None
         self.size_hw = coding.upright_size(first.height, first.width)
         check_pixels(*self.size_hw, max_pixels=self._decoders.most_frame_pixels)
