@@ -6,7 +6,7 @@ import io
 import logging
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from PIL import Image
 
@@ -28,6 +28,8 @@ class JpegDecoder:
     Given both at once, nvImageCodec leaves most of the work to the slower one.
     """
 
+    _has_met_engines: ClassVar[bool] = False
+
     def __init__(self, stream: Any) -> None:
         load_wheel_library("nvjpeg")
         os.environ.setdefault("PYNVIMGCODEC_VERBOSITY", "0")  # It logs an error for each codec that we lack.
@@ -43,8 +45,12 @@ class JpegDecoder:
         with contextlib.suppress(RuntimeError):
             engines = self._decoder(nvimgcodec.BackendKind.HW_GPU_ONLY)
             if self._run(engines, sample)[0] is not None:  # The first call also sets a decoder up.
-                self._engines = engines
+                self._engines, JpegDecoder._has_met_engines = engines, True
         if self._engines is None:
+            if self._has_met_engines:
+                log.warning(
+                    "a slot decodes JPEGs more slowly, since the GPU has no room for it on its engines"
+                )
             self._run(self._cores, sample)
 
     def decode(self, files: Sequence[ImageFile]) -> list[Array | None]:
