@@ -10,9 +10,10 @@ import itertools
 import shutil
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from pathlib import Path
+from typing import TypeVar
 
 import psutil
 
@@ -31,6 +32,10 @@ from boxcar_server.layout import decoding_gpus
 _FINISH_S = 120
 """How long an old generation may take over its last requests."""
 _FAILED_FINISH_S = 5
+_LOADS_AT_ONCE = 3
+"""Each holds one of Triton's eight HTTP threads, which requests and health checks also need."""
+
+T = TypeVar("T")
 
 
 class Swapper:
@@ -78,11 +83,9 @@ class Swapper:
             )
             if old := self._live.detectors.get(new.spec.name):
                 count = min(len(decoding_gpus(each.spec)) for each in (old, new))
-                _unless(
-                    has_died,
-                    f"one of its processes {DIED_LOADING}",
-                    lambda: warm_decoding(count, url=url, live=new.spec.name, new=name, key=key),
-                )
+                warm = functools.partial(warm_decoding, url=url, live=new.spec.name, new=name, key=key)
+                cause = f"one of its processes {DIED_LOADING}"
+                _unless(has_died, cause, lambda: _side_by_side(warm, range(count)))
         except Exception:
             # Triton does not answer an unload call while it is stuck in the load.
             wait([_in_background(lambda: self._drop(models, _FAILED_FINISH_S))], _FAILED_FINISH_S)
@@ -128,10 +131,13 @@ class Swapper:
 
     def _load(self, steps: Sequence[str], ensembles: Sequence[str]) -> None:
         """The steps start side by side."""
-        loads = [_in_background(functools.partial(self._control.load, step)) for step in steps]
-        wait(loads)
-        for load in loads:
-            load.result()
+        turns = threading.Semaphore(_LOADS_AT_ONCE)
+
+        def load(step: str) -> None:
+            with turns:
+                self._control.load(step)
+
+        _side_by_side(load, steps)
         for ensemble in ensembles:
             self._control.load(ensemble)
 
@@ -158,6 +164,14 @@ def _unless(has_died: Callable[[], bool], cause: str, work: Callable[[], None]) 
         if has_died():
             raise BoxcarError(cause)
     done.result()
+
+
+def _side_by_side(work: Callable[[T], None], items: Iterable[T]) -> None:
+    """Raise the first failure once all have ended."""
+    runs = [_in_background(functools.partial(work, item)) for item in items]
+    wait(runs)
+    for run in runs:
+        run.result()
 
 
 def _in_background(work: Callable[[], None]) -> Future[None]:
