@@ -114,11 +114,18 @@ def test_overwrite_never_replaces_a_picture_that_a_spec_learns_from(home, toy_mo
 @pytest.mark.parametrize("through_a_spec", [False, True])
 @pytest.mark.parametrize(
     ("model", "part"),
-    [("m", "config.json"), ("m", "model.safetensors"), ("m/a.onnx", "config.json"), ("m/a.onnx", "a.data")],
+    [
+        ("m", "config.json"),
+        ("m", "model.safetensors"),
+        ("m", "model.safetensors.index.json"),
+        ("m/a.onnx", "config.json"),
+        ("m/a.onnx", "a.data"),
+    ],
 )
 def test_overwrite_never_replaces_a_part_of_the_model(home, toy_model, model, part, through_a_spec):
     put(home / "m/config.json", b'{"model_type": "detr"}')
     put(home / "m/model.safetensors")
+    put(home / "m/model.safetensors.index.json")
     external = {"save_as_external_data": True, "location": "a.data", "size_threshold": 0}
     onnx.save(onnx.load(toy_model), home / "m/a.onnx", **external)
     (home / "boxcar.yaml").write_text(f"source: {model}\n")

@@ -86,6 +86,7 @@ class Checkpoint:
 
     def files(self) -> list[Path]:
         """All that an import reads. Only a DETR's weights are read."""
-        settings = [path for name in (CONFIG, PROCESSOR) if (path := self.file(name))]
+        names = (CONFIG, PROCESSOR, SHARDS) if self.is_local else (CONFIG, PROCESSOR)
+        settings = [path for name in names if (path := self.file(name))]
         is_detr = (self.settings(CONFIG) or {}).get("model_type") == "detr"
         return settings + (self.weight_files() if is_detr else [])
