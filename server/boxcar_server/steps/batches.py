@@ -23,6 +23,7 @@ class Batches:
         self._step = KINDS[config["parameters"][ROLE_PARAMETER]["string_value"]](spec, config, metrics)
         slots = open_slots(spec, folder, self._step.program, slot_count(spec))
         self._workers = Workers(self._step, slots, metrics)
+        self._workers.prepare_for_files()
 
     def execute(self, requests: Requests) -> None:
         """Hand the requests to a slot, which answers them later. Triton's queue holds the next ones."""

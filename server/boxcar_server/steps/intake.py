@@ -32,21 +32,17 @@ class FrameIntake:
         self._pinned = PinnedInputs() if spec.device == "gpu" else None
         self._segments = Segments(pin=spec.device == "gpu")
         self._drop_ins = {drop_in_input(output): output for output in spec.outputs}
-        self._has_decoder = False
 
     def read(self, requests: Requests) -> list[Job]:
         """Files are only checked here, from their headers."""
         return read_each(requests, functools.partial(self._read, Budget(self._limits)))
 
     def decoder_for(self, slot: Slot) -> Callable[[list[Job]], list[Job]]:
-        """Only the first slot opens its JPEG decoder before it meets a file.
+        """The slot's JPEG decoder is opened by the first call, even one with no jobs.
 
         The driver has 2,048 channels for a GPU, and these decoders share them with those of cameras.
         """
         jpeg = functools.cache(lambda: jpeg_decoder(slot.stream) if isinstance(slot, GpuSlot) else None)
-        if not self._has_decoder:
-            jpeg()
-            self._has_decoder = True
         return lambda jobs: self._decode(jpeg(), jobs)
 
     def close(self) -> None:

@@ -29,6 +29,10 @@ class Workers:
             self._idle.add(self._freed.get())
         return len(self._idle) == len(self._all)
 
+    def prepare_for_files(self) -> None:
+        """Spare the first file the start of the decoder. Other slots start theirs when they meet one."""
+        self._all[0].decode([])
+
     def finish_now(self, jobs: list[Job]) -> None:
         """While all are idle, answer the jobs on the caller's own thread."""
         self._all[0].finish(jobs, alone=True)
@@ -57,7 +61,7 @@ class _Worker:
         self._step, self._slot, self._metrics, self._freed = step, slot, metrics, freed
         self.fewest_frames = slot.fewest_frames
         self._device = cupy().cuda.Device() if isinstance(slot, GpuSlot) else contextlib.nullcontext()
-        self._decode = step.decoder_for(slot)
+        self.decode = step.decoder_for(slot)
         self._orders: queue.SimpleQueue[tuple[list[Job], bool] | None] = queue.SimpleQueue()
         self._submitted_at: float | None = None
         self._thread = threading.Thread(target=self._serve, daemon=True)
@@ -99,7 +103,7 @@ class _Worker:
         """Return the jobs that the slot took. The others have had their errors."""
         if any(job.files for job in jobs):
             started = time.perf_counter()
-            jobs = self._decode(jobs)
+            jobs = self.decode(jobs)
             self._metrics.add(read=time.perf_counter() - started)
         if jobs:
             self._submitted_at = time.perf_counter()

@@ -27,9 +27,8 @@ def listen() -> None:
     libc.fopencookie.restype = ctypes.c_void_p
     stream = ctypes.c_void_p(libc.fopencookie(None, b"w", _CookieFunctions(write=_WRITE)))
     libc.setvbuf(stream, None, _UNBUFFERED, 0)
-    libc.__fsetlocking(
-        stream, _UNLOCKED
-    )  # A writer waits for the interpreter's lock, so it may hold no other.
+    # A writer waits for the interpreter's lock, so it may hold no other.
+    libc.__fsetlocking(stream, _UNLOCKED)
     stdout = ctypes.c_void_p.in_dll(libc, "stdout")
     atexit.register(setattr, stdout, "value", stdout.value)
     stdout.value = stream.value

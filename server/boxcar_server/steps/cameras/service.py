@@ -3,7 +3,7 @@
 import functools
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from boxcar_server.arrays import Array, cupy, is_cuda_error
 from boxcar_server.layout import GPU_PARAMETER, NETWORKS_PARAMETER, decoding_gpus, packet_results
 from boxcar_server.ops.table import ROI
 from boxcar_server.runtime.memory import give_back_stacks
-from boxcar_server.runtime.slot import Slot, Work
+from boxcar_server.runtime.slot import Work
 from boxcar_server.runtime.slots import open_slots, slot_count
 from boxcar_server.spec import Spec
 from boxcar_server.steps.cameras.batcher import Batcher
@@ -39,19 +39,13 @@ Frames = list[tuple[Array, Array]]
 """Each frame's row of the table, and its pixels."""
 
 
-class _Detecting(Fused):
-    def decoder_for(self, slot: Slot) -> Callable[[list[Job]], list[Job]]:
-        """It gets no files, and a JPEG decoder would take the GPU's channels from the cameras."""
-        return list
-
-
 class Cameras:
     def __init__(self, spec: Spec, folder: Path, config: Config, metrics: Metrics) -> None:
         given = {key: value["string_value"] for key, value in config["parameters"].items()}
         self._spec, self._gpu, self._metrics = spec, int(given[GPU_PARAMETER]), metrics
         self._networks = folder.parents[1] / given[NETWORKS_PARAMETER] / folder.name
         self._step, self._tables, self._results = (
-            _Detecting(spec, config, metrics),
+            Fused(spec, config, metrics),
             Tables(spec),
             packet_results(spec),
         )
