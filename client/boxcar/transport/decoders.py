@@ -13,7 +13,7 @@ from boxcar.contract.wire import ModelInfo
 from boxcar.transport.calls import Call
 from boxcar.transport.hints import ShrinkHint
 from boxcar.transport.link import Outputs
-from boxcar.transport.options import Question
+from boxcar.transport.options import Question, StandingQuestion
 from boxcar.transport.replica import Replica
 from boxcar.transport.retries import Retrier, attempt
 
@@ -62,7 +62,7 @@ class PacketRoute:
         """Which of how many processes of the client this is. Each keeps to its own of the server's."""
         self._retrier, self._call, self._timeout_s = retrier, call, timeout_s
         self._places: dict[Replica, tuple[float, list[Place]]] = {}
-        self._question: tuple[ModelInfo, Question] | None = None
+        self._question = StandingQuestion(call.options)
         self._file_pixels = 0.0
         self._lock = threading.Lock()
 
@@ -106,9 +106,7 @@ class PacketRoute:
     ) -> tuple[Report, Outputs, ModelInfo]:
         if (info := place.replica.info) is None:
             raise errors.UnavailableError(f"{place.replica.url} is unavailable")
-        if self._question is None or self._question[0] is not info:
-            self._question = info, Question.of(self._call.options, info)
-        question, shipment = self._question[1], Shipment(os.urandom(packets.TOKEN_BYTES), parcels)
+        question, shipment = self._question.of(info), Shipment(os.urandom(packets.TOKEN_BYTES), parcels)
 
         def send(replica: Replica, _info: ModelInfo, deadline: float) -> tuple[Report, Outputs]:
             """The server knows a request that it has had before, and does not decode it again."""

@@ -71,3 +71,16 @@ class Question(NamedTuple):
         unwanted = None if options.get("masks") in (None, True) else wire.MASKS
         outputs = (output.name for output in row_shapes(info) if output.name != unwanted)
         return cls(parameters, (wire.COUNT, *outputs))
+
+
+class StandingQuestion:
+    """The question of options that never change. It is made again only when the model does."""
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._last: tuple[wire.ModelInfo, Question] | None = None
+
+    def of(self, info: wire.ModelInfo) -> Question:
+        if (last := self._last) is None or last[0] is not info:
+            last = self._last = info, Question.of(self._options, info)
+        return last[1]

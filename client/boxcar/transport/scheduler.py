@@ -22,7 +22,7 @@ from boxcar.transport.calls import Call
 from boxcar.transport.frames import File, as_frame, snapshot
 from boxcar.transport.hints import ShrinkHint
 from boxcar.transport.link import time_left_s
-from boxcar.transport.options import Options, Question
+from boxcar.transport.options import Options, Question, StandingQuestion
 from boxcar.transport.replica import Replica
 from boxcar.transport.retries import Retrier
 from boxcar.transport.roster import Roster
@@ -55,7 +55,7 @@ class Scheduler:
         self._hand_in(max_in_flight)
         self._threads = ThreadPoolExecutor(max_in_flight, "boxcar-request")
         self._closing = self._closed = False
-        self._last_plain: tuple[ModelInfo, Question] | None = None
+        self._plain = StandingQuestion({})  # Most calls have no options.
         self.shrink_hint = ShrinkHint()
         self._disconnect = weakref.finalize(self, roster.close)  # also at exit, if never closed
 
@@ -235,7 +235,7 @@ class Scheduler:
         self, batch: Batch, options: Options, replica: Replica, info: ModelInfo, deadline: float
     ) -> list[tuple[Job, Detections]]:
         has_options = options or batch.roi
-        question = Question.of({**options, "roi": batch.roi}, info) if has_options else self._plain(info)
+        question = Question.of({**options, "roi": batch.roi}, info) if has_options else self._plain.of(info)
         parts = [batch]
         if info is not batch.info:  # during a roll-out this replica's model may have other sizes and limits
             parts = plan(batch.jobs, info, shrink=self._shrink, mix_sizes=replica.references.is_open)
@@ -247,12 +247,6 @@ class Scheduler:
         except InvalidInputError as error:
             raise _RefusedFrames(error) from error
         return found
-
-    def _plain(self, info: ModelInfo) -> Question:
-        """Most calls have no options, and theirs is the same question until the model changes."""
-        if (last := self._last_plain) is None or last[0] is not info:
-            last = self._last_plain = info, Question.of({}, info)
-        return last[1]
 
 
 def _fail(futures: Iterable[Future[Detections]], call: Call, error: BaseException) -> None:

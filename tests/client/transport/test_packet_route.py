@@ -8,6 +8,7 @@ import pytest
 
 from boxcar.contract.packets import Report
 from boxcar.sources.coded.courier import runs_at_once
+from boxcar.transport.calls import Call
 from boxcar.transport.decoders import PacketRoute
 
 SECOND = 30 * 1920 * 1080
@@ -26,7 +27,7 @@ class FourProcesses:
 def route_to(warm):
     replica = FourProcesses(warm)
     retrier = SimpleNamespace(run=lambda work, _: work(replica, None, 0), live_replicas=lambda: [replica])
-    return PacketRoute(retrier, None, None, insists=False, timeout_s=1)
+    return PacketRoute(retrier, Call({}), None, insists=False, timeout_s=1)
 
 
 @pytest.mark.parametrize(
