@@ -98,9 +98,9 @@ def local_files(spec: Spec) -> list[Path]:
 
 def files_of_source(source: str) -> list[Path]:
     """Of a model on this machine, all that an import reads."""
+    if (checkpoint := Checkpoint.named(source)) and checkpoint.is_local:
+        return checkpoint.files()
     path = Path(source).expanduser()
-    if source and is_model_folder(path):
-        return Checkpoint(str(path), is_local=True).files()
     return [path, *_files_beside(path, cache.file_digest(path))] if path.is_file() else []
 
 

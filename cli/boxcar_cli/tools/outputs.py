@@ -51,10 +51,12 @@ def input_files(model: str | None, sources: Sequence[str] | None, found: Sequenc
     if model and os.path.isdir(named[0]):  # noqa: PTH112 - never raises
         specs = [*named[0].glob("boxcar.yaml"), *named[0].glob("*/boxcar.yaml")]
         named += [file for spec in specs for file in spec.parent.rglob("*")] + [*named[0].glob("*/*.pbtxt")]
-        named += [file for spec in specs for file in _named_in(spec)]
+        named += [file for spec in specs for file in _named_in(spec)] + _read_with(model)
     elif model and named[0].suffix.lower() in (".yaml", ".yml"):
         named += _named_in(named[0])
-    return named + (_read_with(model) if model else []) + _files_of(found)
+    elif model:
+        named += _read_with(model)
+    return named + _files_of(found)
 
 
 def _files_of(sources: Sequence[Source]) -> list[Path]:
