@@ -6,7 +6,7 @@ Each client is a process with its own photos, frame size and thresholds, and its
 malformed. Beside them clients are killed, and floods offer five times what the server answers. Frames
 are small, about 300 pixels wide, so that the network and not gRPC sets the pace. At the end come files
 of ten times the usual size. Exits non-zero on any fault. Leave the GPU to it: a video that the GPU has no
-room for is decoded on the CPU, and its scores then differ by more than is allowed here.
+room for is decoded on the CPU, and its scores may then differ by more than is allowed here.
 """
 
 import argparse
