@@ -23,9 +23,14 @@ def cupy() -> Any:
 
 
 def load_wheel_library(name: str) -> None:
-    """For CuPy's own CUDA version: PyTorch may bring another. Without a wheel, the system's is used."""
-    from cupy.cuda import driver
-
-    pattern = f"nvidia/*/lib/lib{name}.so.{driver.get_build_version() // 1000}"
+    """Without a wheel, the system's is used."""
+    pattern = f"nvidia/*/lib/{library_file(name)}"
     if library := next((file for folder in sys.path for file in Path(folder).glob(pattern)), None):
         ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
+
+
+def library_file(name: str) -> str:
+    """For CuPy's own CUDA version: PyTorch may bring another."""
+    from cupy.cuda import driver
+
+    return f"lib{name}.so.{driver.get_build_version() // 1000}"

@@ -1,6 +1,9 @@
 """Copies and buffers on the GPU. Copies go on the current stream."""
 
+import itertools
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -9,6 +12,28 @@ from boxcar_server.arrays import Array, cupy, on_host
 
 _ANY_DIRECTION = 4  # cudaMemcpyDefault
 _STACK_SIZE = 0  # cudaLimitStackSize
+_ALIGNMENT, _LARGEST_KEPT = 256, 256 << 20
+
+
+class Block:
+    """GPU memory that each batch's frames reuse."""
+
+    def __init__(self, smallest: int) -> None:
+        self._smallest, self._memory = smallest, cupy().cuda.Memory(smallest)
+
+    def carve(self, sizes: Sequence[int]) -> list[Any]:
+        """Return a CuPy pointer for each number of bytes. They take the place of those of the last call."""
+        padded = (-(-size // _ALIGNMENT) * _ALIGNMENT for size in sizes)
+        *starts, needed = itertools.accumulate(padded, initial=0)
+        self._reserve(needed)
+        return [cupy().cuda.MemoryPointer(self._memory, start) for start in starts]
+
+    def _reserve(self, needed: int) -> None:
+        """Grow by doubling. A block that a few huge photos needed is not kept."""
+        if needed > self._memory.size or needed <= _LARGEST_KEPT < self._memory.size:
+            self._memory = cupy().cuda.Memory(0)  # The old block goes before the new one comes.
+            doubled = max(self._smallest, 1 << (needed - 1).bit_length())
+            self._memory = cupy().cuda.Memory(max(needed, min(doubled, _LARGEST_KEPT)))
 
 
 def give_back_stacks() -> None:

@@ -18,7 +18,7 @@ from boxcar_server.spec import Spec
 from boxcar_server.steps.budget import LARGE_PIXELS, Budget, held_whole, one_at_a_time
 from boxcar_server.steps.files import ImageFile, decode_file, open_file
 from boxcar_server.steps.jobs import Job, Requests, parameters_of, read_each
-from boxcar_server.steps.jpeg import JpegDecoder, jpeg_decoder
+from boxcar_server.steps.jpeg import JpegDecoder
 from boxcar_server.steps.pinning import PinnedInputs
 from boxcar_server.steps.replies import Reply
 from boxcar_server.steps.segments import Segments
@@ -42,7 +42,7 @@ class FrameIntake:
 
         The driver has 2,048 channels for a GPU, and these decoders share them with those of cameras.
         """
-        jpeg = functools.cache(lambda: jpeg_decoder(slot.stream) if isinstance(slot, GpuSlot) else None)
+        jpeg = functools.cache(lambda: JpegDecoder(slot.stream) if isinstance(slot, GpuSlot) else None)
         return lambda jobs: self._decode(jpeg(), jobs)
 
     def close(self) -> None:
