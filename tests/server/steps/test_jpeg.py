@@ -1,0 +1,83 @@
+"""The GPU's JPEG decoders, beside Pillow."""
+
+import cv2
+import numpy as np
+import pytest
+from PIL import Image
+
+from boxcar.contract.images import decode_image
+from boxcar_build.samples import stock_photo
+from boxcar_server.arrays import cupy
+from boxcar_server.spec.serving import Limits
+from boxcar_server.steps.files import open_file
+from boxcar_server.steps.jpeg import JpegDecoder
+from support.answers import encode
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture(scope="module")
+def decode():
+    decoder = JpegDecoder(stream := cupy().cuda.Stream(non_blocking=True))
+
+    def on_the_host(files):
+        frames = decoder.decode([open_file(data, Limits()) for data in files])
+        stream.synchronize()
+        return [None if frame is None else frame.get() for frame in frames]
+
+    return on_the_host
+
+
+@pytest.fixture(scope="module")
+def kinds():
+    photo = Image.open(stock_photo("rocket.jpg")).convert("RGB")
+    (exif := Image.Exif())[0x0112] = 6
+
+    def sampled(factors):
+        options = [cv2.IMWRITE_JPEG_SAMPLING_FACTOR, factors]
+        return cv2.imencode(".jpg", np.asarray(photo), options)[1].tobytes()
+
+    return {
+        **{name: encode(photo, "JPEG", subsampling=name) for name in ("4:4:4", "4:2:2", "4:2:0")},
+        "4:4:0": sampled(cv2.IMWRITE_JPEG_SAMPLING_FACTOR_440),
+        "4:1:1": sampled(cv2.IMWRITE_JPEG_SAMPLING_FACTOR_411),
+        "grey": encode(photo.convert("L"), "JPEG"),
+        "stored as RGB": encode(photo, "JPEG", keep_rgb=True),
+        "progressive": encode(photo, "JPEG", progressive=True),
+        "restarts": encode(photo, "JPEG", restart_marker_rows=1),
+        "turned": encode(photo, "JPEG", exif=exif),
+        "odd size": encode(photo.resize((333, 251)), "JPEG"),
+        "one pixel": encode(photo.resize((1, 1)), "JPEG"),
+        "large": encode(photo.resize((4032, 3024)), "JPEG"),
+    }
+
+
+def distance(frame, data):
+    return np.abs(frame.astype(int) - decode_image(data)).mean()
+
+
+@pytest.mark.parametrize("batch", [1, 3, 16])
+def test_every_kind_of_jpeg_gives_the_pixels_of_the_cpu(decode, kinds, batch):
+    files = list(kinds.values())
+    frames = [frame for at in range(0, len(files), batch) for frame in decode(files[at : at + batch])]
+    found = {name: frame for name, frame in zip(kinds, frames, strict=True) if frame is not None}
+    assert {"4:4:4", "4:2:0", "grey", "progressive", "turned", "large"} <= set(found)
+    distances = {name: distance(frame, kinds[name]) for name, frame in found.items()}
+    assert max(distances.values()) < 1.5, distances
+
+
+def test_a_damaged_file_spoils_neither_its_batch_nor_the_next(decode, kinds):
+    good, random = kinds["4:2:0"], np.random.default_rng(5)
+    for _ in range(20):
+        damaged = np.frombuffer(good, np.uint8).copy()
+        damaged[random.integers(good.index(b"\xff\xda") + 14, len(good) - 2, 40)] = random.integers(
+            0, 256, 40
+        )
+        before, _, after = decode([good, damaged.tobytes(), good])
+        assert all(frame is None or distance(frame, good) < 1.5 for frame in (before, after))
+        assert distance(decode([good])[0], good) < 1.5
+
+
+def test_what_the_gpu_would_get_wrong_is_left_to_the_cpu(decode, kinds):
+    cmyk = encode(Image.new("CMYK", (64, 64)), "JPEG")
+    assert decode([kinds["4:2:0"][:-400], cmyk, encode(Image.new("RGB", (64, 64)), "PNG")]) == [None] * 3
