@@ -36,13 +36,14 @@ def assert_same(found, expected):
         encode(Image.fromarray(SCENE).convert("RGBA"), "PNG"),
         encode(Image.fromarray(SCENE).quantize(), "GIF"),
         encode(Image.fromarray(SCENE).convert("CMYK"), "JPEG", quality=98),
+        encode(SCENE, "JPEG", quality=98, keep_rgb=True),
         encode(SCENE, "JPEG", quality=98, progressive=True),
         encode(SCENE, "JPEG", quality=98) + b"a phone's trailer \xff\xda",
         base64.b64encode(encode(SCENE, "JPEG", quality=98)),
         base64.encodebytes(encode(SCENE, "BMP")),
         b"data:image/png;base64," + base64.b64encode(encode(SCENE, "PNG")),
     ],
-    ids=["png", "rgba", "gif", "cmyk", "progressive", "trailer", "base64", "wrapped", "data url"],
+    ids=["png", "rgba", "gif", "cmyk", "rgb", "progressive", "trailer", "base64", "wrapped", "data url"],
 )
 def test_a_file_gives_the_result_of_its_pixels(stock, data):
     found, expected = files(stock, data), frames(stock, SCENE)

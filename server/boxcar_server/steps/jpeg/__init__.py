@@ -41,7 +41,9 @@ class JpegDecoder:
     def decode(self, files: Sequence[ImageFile]) -> list[Array | None]:
         """Upright (H, W, 3) views, valid until the next call; None for each file that is left to the CPU."""
         frames: dict[int, Array | None] = {}
-        left = [at for at, file in enumerate(files) if _is_whole_jpeg(file)]
+        left = [
+            at for at, file in enumerate(files) if _is_ycbcr_or_grey(file.header) and _is_whole(file.data)
+        ]
         if left and self._engines:
             frames.update(zip(left, self._engines.decode([files[at] for at in left]), strict=True))
         left = [at for at in left if frames.get(at) is None and not files[at].has_too_many_scans()]
@@ -61,10 +63,15 @@ class JpegDecoder:
             return None
 
 
-def _is_whole_jpeg(file: ImageFile) -> bool:
-    """nvJPEG would fill in a truncated file without a word, so the last scan must have its end."""
-    data, header = file
+def _is_ycbcr_or_grey(header: Any) -> bool:
+    """nvJPEG takes any three channels for YCbCr. Adobe's marker, or their names, may say they are RGB."""
     if header.format not in JPEG_FORMATS or header.mode not in ("RGB", "L"):
         return False
-    end = data.rfind(_END_OF_IMAGE)
-    return end >= 0 and data.find(_START_OF_SCAN, end) < 0
+    is_rgb = header.info.get("adobe_transform", 1) != 1 or header.layer[0][0] == ord("R")
+    return header.mode == "L" or not is_rgb
+
+
+def _is_whole(jpeg: bytes) -> bool:
+    """nvJPEG would fill in a truncated file without a word, so the last scan must have its end."""
+    end = jpeg.rfind(_END_OF_IMAGE)
+    return end >= 0 and jpeg.find(_START_OF_SCAN, end) < 0
