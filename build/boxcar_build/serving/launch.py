@@ -176,6 +176,8 @@ def _environment(triton: Triton) -> dict[str, str]:
         # A model process copies each input into new memory. Kept by malloc, it is not paged in afresh.
         "MALLOC_MMAP_THRESHOLD_": str(32 * MIB),
         "MALLOC_TRIM_THRESHOLD_": str(256 * MIB),
+        # Each swap starts new threads. With an arena each, they would all keep what they once freed.
+        "MALLOC_ARENA_MAX": "4",
         "OPENBLAS_NUM_THREADS": "1",
     }
     environment = defaults | triton.environment()
