@@ -44,6 +44,8 @@ class Courier:
         """`start` runs a function on a new thread of the stream."""
         self.route, self._start = route, start
         self.lock = threading.RLock()  # The garbage collector may call `stop` on a thread that holds it.
+        self.reading = threading.Lock()
+        """Local files take turns at it."""
         self.files = 0
         self._work = threading.Condition(self.lock)
         self._outlets: dict[Outlet, None] = {}

@@ -4,7 +4,7 @@ import contextlib
 import heapq
 import itertools
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import av
 from av.bitstream import BitStreamFilterContext
@@ -22,11 +22,14 @@ if TYPE_CHECKING:
     from boxcar.sources.packets import Packet
 
 CODECS = "h264", "hevc"
-DEEPEST_REORDERING = 16
+DEEPEST_REORDERING, PACKETS_A_TURN = 16, 32
 MOST_GOP_BYTES = 64 << 20
 """A group is kept for `result.image` and for a new decoder, so an endless one must travel as pixels."""
 
 _SERIALS = itertools.count()
+
+T = TypeVar("T")
+Turn = contextlib.AbstractContextManager[object]
 
 
 class Unsuitable(Exception):
@@ -80,24 +83,29 @@ class Ordering:
         self._latest_tick: int | None = None
         self._sequence_sets: tuple[bytes, ...] = ()
 
-    def frames(self, on_packet: Callable[[Coded], None]) -> Iterator[Coded]:
+    def frames(self, on_packet: Callable[[Coded], None], turn: Turn | None = None) -> Iterator[Coded]:
         """Yield the frames as they are shown. `on_packet` has had each before, in the order of decoding."""
         waiting: list[tuple[int, int, Coded]] = []
-        for arrival, packet in enumerate(self._video.packets):
-            is_hidden = packet.is_discard
-            if (coded := self._read(packet)) is None:
-                continue
+        read = _in_turns(self._read_all(), turn) if turn else self._read_all()
+        for arrival, (coded, is_hidden, reordering) in enumerate(read):
             while waiting and (coded.is_key or coded.tick is None):  # No later frame shows before these.
                 yield heapq.heappop(waiting)[2]
             coded.decided = is_hidden
             on_packet(coded)
             if not is_hidden:
                 heapq.heappush(waiting, (coded.tick or 0, arrival, coded))
-            depth = self._reordering if self._video.live else DEEPEST_REORDERING * bool(self._reordering)
+            depth = reordering if self._video.live else DEEPEST_REORDERING * bool(reordering)
             while len(waiting) > depth:
                 yield heapq.heappop(waiting)[2]
         while waiting:
             yield heapq.heappop(waiting)[2]
+
+    def _read_all(self) -> Iterator[tuple[Coded, bool, int]]:
+        """Each packet comes with whether its frame is hidden, and how far frames are reordered there."""
+        for packet in self._video.packets:
+            is_hidden = packet.is_discard
+            if coded := self._read(packet):
+                yield coded, is_hidden, self._reordering
 
     def _read(self, packet: "Packet") -> Coded | None:
         """Return None for a packet that no decoder could use."""
@@ -148,6 +156,18 @@ class Ordering:
         if is_latest and units.is_b and self._reordering:
             raise Unsuitable("its timestamps do not give the order of its B-frames")
         self._latest_tick = tick if is_latest else self._latest_tick
+
+
+def _in_turns(packets: Iterator[T], turn: Turn) -> Iterator[T]:
+    """FFmpeg gives up the interpreter's lock several times for each packet. Readers that ran at once
+    would spend most of their time passing it around.
+    """
+    while True:
+        with turn:
+            block = list(itertools.islice(packets, PACKETS_A_TURN))
+        if not block:
+            return
+        yield from block
 
 
 class _AnnexB:

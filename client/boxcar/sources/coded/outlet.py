@@ -45,7 +45,8 @@ class Outlet:
         from boxcar.sources.video import Clock
 
         clock = Clock(self._video)
-        for position, coded in enumerate(Ordering(self._video, self.coding).frames(self._add)):
+        turn = self._courier.reading if self._inlet.feed.source.kind == "video" else None
+        for position, coded in enumerate(Ordering(self._video, self.coding).frames(self._add, turn)):
             self._wait_until(self._has_room)
             coded.position, self._current = position, coded
             yield clock.time_of(coded.tick), lambda coded=coded: coded.picture  # type: ignore[misc]
