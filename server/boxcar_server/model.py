@@ -1,5 +1,6 @@
 """The Triton model behind every Python step. Built repositories import it by this name, for good."""
 
+import gc
 import json
 import warnings
 from collections.abc import Sequence
@@ -44,6 +45,7 @@ class TritonPythonModel:
             self._service = Batches(
                 spec, folder, config, self._metrics, int(args["model_instance_device_id"])
             )
+        gc.freeze()  # A full collection would hold every request up while it visited all the modules.
 
     def execute(self, requests: Sequence[Any]) -> list[Any] | None:
         replies = [Reply(request, self._metrics) for request in requests]

@@ -25,6 +25,7 @@ class GpuSlot:
         """With `only_full` it has the largest bucket alone. Each other one costs an engine context."""
         cp, most = cupy(), spec.limits.pooled_batch
         self.stream, self._program = cp.cuda.Stream(non_blocking=True), program
+        self._frames_written = cp.cuda.Event(disable_timing=True)
         self._inputs_read = cp.cuda.Event(disable_timing=True)
         self._finished = cp.cuda.Event(block=True, disable_timing=True)
         *smaller, _ = buckets = batch_buckets(most)
@@ -49,6 +50,8 @@ class GpuSlot:
 
     def submit(self, batch: Sequence[Work]) -> None:
         count = 0
+        for writer in {id(work.stream): work.stream for work in batch if work.stream}.values():
+            self.stream.wait_event(writer.record(self._frames_written))
         with self.stream:
             for work in batch:
                 if work.table is not None:

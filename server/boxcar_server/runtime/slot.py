@@ -1,7 +1,7 @@
 """A slot takes one batch at a time through a list of stages. This is what every kind of slot does."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from boxcar_server.arrays import Array
 from boxcar_server.published import Tensor
@@ -27,6 +27,8 @@ class Work(NamedTuple):
     """Its rows of the frame table, on the host."""
     frames: Sequence[Array] = ()
     tensors: Mapping[str, Array] = {}
+    stream: Any = None
+    """The CUDA stream on which its frames may still be being written."""
 
 
 class Slot(Protocol):

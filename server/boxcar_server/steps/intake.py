@@ -89,9 +89,15 @@ class FrameIntake:
         return good
 
     def _fill(self, job: Job, ready: Sequence[Array | None]) -> None:
-        placed = [self._place(job, *each) for each in zip(job.files, ready, strict=True)]
-        job.sizes_hw, rows, frames = zip(*placed, strict=True)
-        job.work, job.files = Work(len(frames), np.stack(rows), frames), ()
+        if len(whole := [frame for frame in ready if frame is not None]) == len(ready):
+            job.sizes_hw = [frame.shape[:2] for frame in whole]
+            table = self._tables.for_frames(job.sizes_hw, job.rules, None)
+            frames: Sequence[Array] = list(map(cut, whole, table))
+        else:
+            placed = [self._place(job, *each) for each in zip(job.files, ready, strict=True)]
+            job.sizes_hw, rows, frames = zip(*placed, strict=True)
+            table = np.stack(rows)
+        job.work, job.files = Work(len(frames), table, frames), ()
 
     def _place(self, job: Job, file: ImageFile, frame: Array | None) -> tuple[tuple[int, int], Array, Array]:
         """A file's upright size, its row of the table, and the pixels to keep."""

@@ -47,7 +47,7 @@ class Codec(Protocol):
         """Yield those that were held back."""
 
     def wait(self) -> None:
-        """Return when the placed frames may be read."""
+        """Return when it may be freed, since no frame of its own is still being read."""
 
 
 class Software:
@@ -99,8 +99,7 @@ class Hardware:
     def __init__(self, coding: Coding, first: av.VideoFrame) -> None:
         cp, self._library = cupy(), nvdec()
         self._coding, self.damaged = coding, False
-        self._stream = cp.cuda.Stream(non_blocking=True)
-        self._placed = cp.cuda.Event(block=True, disable_timing=True)
+        self._stream = decoding_stream()
         sample_bytes = 1 if first.format.components[0].bits == 8 else 2
         full_range = first.color_range == _FULL_RANGE or first.format.name.startswith("yuvj")
         self._surface = Surface(first.height, first.width, sample_bytes, first.colorspace, full_range)
@@ -135,17 +134,15 @@ class Hardware:
         return iter(())
 
     def wait(self) -> None:
-        self._placed.record(self._stream)
-        self._placed.synchronize()
+        self._stream.synchronize()
 
     def _place(self, frame: Any, row: Array) -> Array:
         if self._resize is None or self._resize[0] is not row:
             roi = tuple(frames_of(row[None])[0]["roi"].tolist())
             self._resize = row, YuvResize(self._surface, self._coding, roi, _placed_size(row))
         resize = self._resize[1]
-        placed = cupy().empty(resize.shape, np.uint8)  # CuPy would keep a pool for each decoder's stream.
         with self._stream:
-            resize(self._planes_of(frame), placed)
+            resize(self._planes_of(frame), placed := cupy().empty(resize.shape, np.uint8))
         return placed
 
     def _planes_of(self, frame: Any) -> Array:
@@ -158,6 +155,12 @@ class Hardware:
             memory = cp.cuda.MemoryPointer(cp.cuda.UnownedMemory(address, nbytes, None), 0)
             self._planes = {address: cp.ndarray((height * 3 // 2, width), f"u{sample_bytes}", memory)}
         return self._planes[address]
+
+
+@functools.cache
+def decoding_stream() -> Any:
+    """All of a process's frames are placed on one CUDA stream, so the detector waits once for a batch."""
+    return cupy().cuda.Stream(non_blocking=True)
 
 
 @functools.cache

@@ -72,9 +72,8 @@ class Decoder:
                 raise InvalidInputError("a stream begins with a keyframe and its parameter sets")
             else:
                 yield from self._codec.decode(packet)
-        if self._codec:
-            yield from self._codec.flush() if parcel.ending != Ending.NONE else ()
-            self._codec.wait()
+        if self._codec and parcel.ending != Ending.NONE:
+            yield from self._codec.flush()
 
     def met_damage(self) -> bool:
         """Whether it has since the last call."""

@@ -3,7 +3,7 @@
 import functools
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from boxcar_server.runtime.slot import Work
 from boxcar_server.runtime.slots import open_slots, slot_count
 from boxcar_server.spec import Spec
 from boxcar_server.steps.cameras.batcher import Batcher
+from boxcar_server.steps.cameras.codecs import decoding_stream
 from boxcar_server.steps.cameras.decoders import Decoder, Decoders, Full, Gone
 from boxcar_server.steps.cameras.exchange import Exchange
 from boxcar_server.steps.jobs import Job, Requests, parameters_of
@@ -33,10 +34,14 @@ from boxcar_server.steps.workers import Workers
 MOST_PACKETS_HELD, MOST_BYTES_HELD = 512, 256 << 20
 MOST_REQUEST_BYTES = 64 << 20
 _GPU_THREADS, _MOST_SLOTS, _SWEEP_EVERY_S = 16, 2, 1.0
+_PACKETS_A_TASK = 4
+"""Smaller parcels share a thread, since waking one costs about as much as the Python of a packet."""
 _PROBLEMS: dict[type[Exception], Problem] = {Gone: "gone", Full: "full", InvalidInputError: "invalid"}
 
 Frames = list[tuple[Array, Array]]
 """Each frame's row of the table, and its pixels."""
+Task = list[tuple[int, Decoder, Parcel]]
+"""What one thread decodes. Each parcel has its place in the request, and its decoder."""
 
 
 class Cameras:
@@ -53,6 +58,8 @@ class Cameras:
         self._batcher = Batcher(self._open_workers, spec.limits.pooled_batch)
         threads = _GPU_THREADS if spec.device == "gpu" else len(os.sched_getaffinity(0))
         self._threads = ThreadPoolExecutor(threads, initializer=self._use_gpu)
+        self._stream: Any = None
+        """The GPU places frames on it. Making it takes memory, so that waits for the first camera."""
         self._row = functools.lru_cache(maxsize=256)(self._make_row)
         self._held_packets = self._held_bytes = 0
         self._lock, self._closed = threading.Lock(), threading.Event()
@@ -90,6 +97,7 @@ class Cameras:
         release = functools.partial(self._hold, -count, -len(content))
         exchange = Exchange(token, len(parcels), results=self._results, report=self._report, on_end=release)
         exchange.answer_to(reply)
+        taken: Task = []
         for index, parcel in enumerate(parcels):
             try:
                 decoder = self._decoders.take(parcel)
@@ -97,7 +105,9 @@ class Cameras:
                 self._pass_on(exchange, index, _failed(error), [])
             else:
                 decoder.last_request = exchange
-                self._threads.submit(self._work, exchange, index, decoder, parcel, parameters, warm)
+                taken.append((index, decoder, parcel))
+        for task in _in_tasks(taken):
+            self._threads.submit(self._work, exchange, task, parameters, warm)
         if not parcels:
             exchange.split(1)
 
@@ -111,34 +121,34 @@ class Cameras:
             self._held_packets += count
             self._held_bytes += nbytes
 
-    def _work(
-        self,
-        exchange: Exchange,
-        index: int,
-        decoder: Decoder,
-        parcel: Parcel,
-        parameters: str,
-        warm: Future[None] | None,
-    ) -> None:
-        """A stream that cannot be decoded loses its decoder, and leaves the other parcels alone."""
-        frames: Frames = []
-        try:
+    def _work(self, exchange: Exchange, task: Task, parameters: str, warm: Future[None] | None) -> None:
+        ended = []
+        for index, decoder, parcel in task:
             try:
-                if warm and (failure := warm.exception()):
-                    raise Full(f"the server cannot load the detector for packets: {failure}")
-                outcome, frames = self._decode(decoder, parcel, parameters)
+                outcome, frames = self._attempt(decoder, parcel, parameters, warm)
+                if outcome.problem or parcel.ending == Ending.CLOSE:
+                    self._decoders.remove(decoder)
+                    ended.append(decoder)
+                else:
+                    self._decoders.put_back(decoder)
+                self._pass_on(exchange, index, outcome, frames)
             except Exception as error:
-                if is_cuda_error(error):
-                    raise
-                decoder.release()  # The GPU may still be writing to frames that are about to be freed.
-                outcome = _failed(error)
-            is_over = outcome.problem or parcel.ending == Ending.CLOSE
-            (self._decoders.remove if is_over else self._decoders.put_back)(decoder)
-            self._pass_on(exchange, index, outcome, frames)
-            if is_over:
-                decoder.release()  # This is slow, so the answer goes first.
+                exchange.settle(error)
+        for decoder in ended:  # This is slow, so the answer goes first.
+            decoder.release()
+
+    def _attempt(
+        self, decoder: Decoder, parcel: Parcel, parameters: str, warm: Future[None] | None
+    ) -> tuple[Outcome, Frames]:
+        """A stream that cannot be decoded loses its decoder, and leaves the other parcels alone."""
+        try:
+            if warm and (failure := warm.exception()):
+                raise Full(f"the server cannot load the detector for packets: {failure}")
+            return self._decode(decoder, parcel, parameters)
         except Exception as error:
-            exchange.settle(error)
+            if is_cuda_error(error):
+                raise
+            return _failed(error), []
 
     def _decode(self, decoder: Decoder, parcel: Parcel, parameters: str) -> tuple[Outcome, Frames]:
         shown, lost, frames = [], [], []
@@ -163,7 +173,7 @@ class Cameras:
         if exchange.decoded(index, outcome, frames):
             for part, run in exchange.split(self._spec.limits.pooled_batch):
                 rows, pixels = zip(*run, strict=True)
-                self._batcher.put(Job(part, Work(len(rows), np.array(rows), pixels)))
+                self._batcher.put(Job(part, Work(len(rows), np.array(rows), pixels, stream=self._stream)))
 
     def _report(self, outcomes: Sequence[Outcome]) -> Report:
         processes, decoders = len(decoding_gpus(self._spec)), self._decoders
@@ -177,6 +187,7 @@ class Cameras:
         self._use_gpu()
         if self._spec.device == "gpu":
             give_back_stacks()
+            self._stream = decoding_stream()
         count = self._spec.serving.slots or min(slot_count(self._spec), _MOST_SLOTS)
         slots = open_slots(self._spec, self._networks, self._step.program, count)
         return Workers(self._step, slots, self._metrics)
@@ -186,6 +197,21 @@ class Cameras:
             for decoder in self._decoders.take_expired():
                 self._decoders.remove(decoder)
                 self._threads.submit(decoder.release)
+
+
+def _in_tasks(parcels: Task) -> Iterator[Task]:
+    """A parcel that opens a decoder goes alone, or others would wait for that."""
+    task: Task = []
+    for entry in parcels:
+        if entry[2].sequence == 0:
+            yield [entry]
+            continue
+        task.append(entry)
+        if sum(len(parcel.packets) for _, _, parcel in task) >= _PACKETS_A_TASK:
+            yield task
+            task = []
+    if task:
+        yield task
 
 
 def _failed(error: Exception) -> Outcome:
