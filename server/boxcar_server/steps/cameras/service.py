@@ -34,8 +34,8 @@ from boxcar_server.steps.workers import Workers
 MOST_PACKETS_HELD, MOST_BYTES_HELD = 512, 256 << 20
 MOST_REQUEST_BYTES = 64 << 20
 _GPU_THREADS, _MOST_SLOTS, _SWEEP_EVERY_S = 16, 2, 1.0
-_PACKETS_A_TASK = 4
-"""Smaller parcels share a thread, since waking one costs about as much as the Python of a packet."""
+_PACKETS_A_TASK = 2
+"""Smaller parcels share a thread. Waking one for each costs too much, and larger groups wait too long."""
 _PROBLEMS: dict[type[Exception], Problem] = {Gone: "gone", Full: "full", InvalidInputError: "invalid"}
 
 Frames = list[tuple[Array, Array]]
