@@ -11,8 +11,6 @@ from boxcar_build.tritonserver import find_triton
 from boxcar_server import tensorrt_api
 from boxcar_server.spec import Backend, Spec
 
-_LARGE_GPU_GIB, _MANY_CORES = 20, 8
-
 log = logging.getLogger(__name__)
 
 
@@ -62,7 +60,7 @@ def check_device(spec: Spec) -> None:
 
 
 def choose_backend(spec: Spec) -> Spec:
-    """The spec with `device` and `backend` settled and, where the GPU is at hand, its instances."""
+    """The spec with `device` and `backend` settled."""
     backend, reason = _backend_and_reason(spec)
     if backend == "onnxruntime":
         precision = "fp32" if spec.precision == "fp16" else spec.precision
@@ -71,16 +69,7 @@ def choose_backend(spec: Spec) -> Spec:
     log.info("device: gpu, in %s on the %s backend, because %s", spec.precision, backend, reason)
     if spec.precision == "fp32" and backend == "python" and hardware.gpus() and tensorrt_api.is_rtx():
         log.info("TensorRT-RTX multiplies fp32 in TF32, so answers differ from the CPU's by about 1e-3")
-    serving = spec.serving.model_copy(update={"instances": spec.serving.instances or _instances_for(spec)})
-    return spec.model_copy(update={"device": "gpu", "backend": backend, "serving": serving})
-
-
-def _instances_for(spec: Spec) -> int | None:
-    """A third process keeps a large GPU fed with files. An R-CNN fills any GPU with the usual two."""
-    serving = (gpu for index, gpu in enumerate(hardware.gpus()) if index in spec.serving.gpus)
-    memory_gib = min((gpu.memory_gib for gpu in serving), default=0)
-    cores = len(os.sched_getaffinity(0)) // len(spec.serving.gpus)
-    return 3 if memory_gib >= _LARGE_GPU_GIB and cores >= _MANY_CORES and not spec.rcnn else None
+    return spec.model_copy(update={"device": "gpu", "backend": backend})
 
 
 def _backend_and_reason(spec: Spec) -> tuple[Backend, str]:

@@ -1,5 +1,4 @@
 import importlib.metadata
-import os
 import platform
 from types import SimpleNamespace
 
@@ -8,9 +7,7 @@ import pytest
 from boxcar import BoxcarError
 from boxcar_build import build
 from boxcar_build.engines import hardware
-from boxcar_build.engines.backends import choose_backend
 from boxcar_server import tensorrt_api
-from boxcar_server.spec import Spec
 
 L4, ORIN = hardware.Gpu("L4", "8.9", 24), hardware.Gpu("Orin", "8.7", 32, integrated=True)
 
@@ -63,14 +60,6 @@ def test_machines_without_cuda_ipc_are_known(monkeypatch, kernel, gpus, cause):
     monkeypatch.setattr(platform, "release", lambda: kernel)
     monkeypatch.setattr(hardware, "gpus", lambda: gpus)
     assert cause in hardware.cuda_ipc_obstacle() if cause else hardware.cuda_ipc_obstacle() is None
-
-
-@pytest.mark.parametrize(("serving", "instances"), [([1], 3), ([0], None), ([0, 1], None)])
-def test_only_the_gpus_that_serve_set_the_number_of_processes(monkeypatch, serving, instances):
-    monkeypatch.setattr(hardware, "gpus", lambda: (hardware.Gpu("T1000", "7.5", 4), L4))
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(32))
-    spec = Spec(backend="python", topology="fused", serving={"gpus": serving})
-    assert choose_backend(spec).serving.instances == instances
 
 
 def test_tensorrts_plugins_are_registered_with_its_logger(monkeypatch):
