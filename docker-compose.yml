@@ -55,7 +55,7 @@ x-server: &server
 services:
   gpu:
     <<: *server
-    image: boxcar:0.1.0
+    image: boxcar:0.2.0
     build: {context: ., dockerfile: deploy/Dockerfile, target: gpu}
     command: [--device=gpu]
     deploy:
@@ -67,7 +67,7 @@ services:
   cpu:
     <<: *server
     profiles: [cpu]
-    image: boxcar:0.1.0-cpu
+    image: boxcar:0.2.0-cpu
     build: {context: ., dockerfile: deploy/Dockerfile, target: cpu}
     command: [--device=cpu]
 

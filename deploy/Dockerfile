@@ -1,6 +1,6 @@
 # From the project's root:
-#   docker build -f deploy/Dockerfile --target gpu -t boxcar:0.1.0 .
-#   docker build -f deploy/Dockerfile --target cpu -t boxcar:0.1.0-cpu .
+#   docker build -f deploy/Dockerfile --target gpu -t boxcar:0.2.0 .
+#   docker build -f deploy/Dockerfile --target cpu -t boxcar:0.2.0-cpu .
 
 # CUDA 13.0, which is the newest that CuPy 13 was released for. CuPy 14 needs NumPy 2; Triton ships NumPy 1.
 ARG TRITON_IMAGE=nvcr.io/nvidia/tritonserver:25.10-py3

@@ -12,7 +12,7 @@ spec:
   protocolVersions: [v2, grpc-v2]
   containers:
     - name: kserve-container
-      image: boxcar:0.1.0  # built from deploy/Dockerfile; name your registry here
+      image: boxcar:0.2.0  # built from deploy/Dockerfile; name your registry here
       # /mnt/models is read-only. Plans that are missing or stale for this GPU are built into /cache.
       command:
         - boxcar

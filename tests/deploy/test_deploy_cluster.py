@@ -62,7 +62,7 @@ def served_name(cluster):
 def test_install_upgrade_roll_back_and_uninstall_under_restricted(cluster):
     notes = cluster.helm("install", "demo", CHART, "--namespace=vision")
     assert "port-forward --namespace vision service/demo-boxcar 8003" in notes
-    wait_until(lambda: images(cluster) == ["boxcar:0.1.0"] * 2)
+    wait_until(lambda: images(cluster) == ["boxcar:0.2.0"] * 2)
     wait_until(lambda: listed(cluster, "poddisruptionbudgets")[0]["status"]["expectedPods"] == 2)
     service, headless = listed(cluster, "services")
     assert {port["name"] for port in service["spec"]["ports"]} == {"http", "grpc", "web"}
@@ -71,7 +71,7 @@ def test_install_upgrade_roll_back_and_uninstall_under_restricted(cluster):
     # The new pod is not ready, so the rollout must keep both old ones.
     cluster.helm("upgrade", "demo", CHART, "--namespace=vision", values=EVERY_VALUE)
     wait_until(lambda: "boxcar:1.0" in images(cluster))
-    assert (images(cluster), served_name(cluster)) == (["boxcar:0.1.0"] * 2 + ["boxcar:1.0"], "patches")
+    assert (images(cluster), served_name(cluster)) == (["boxcar:0.2.0"] * 2 + ["boxcar:1.0"], "patches")
     wait_until(lambda: images_once_ready(cluster) == ["boxcar:1.0"] * 2)
     assert len(listed(cluster, "horizontalpodautoscalers")) == len(listed(cluster, "servicemonitors")) == 1
 
@@ -87,7 +87,7 @@ def test_install_upgrade_roll_back_and_uninstall_under_restricted(cluster):
 
     # The first revision names a count, which Helm takes back only when it is told to.
     cluster.helm("rollback", "demo", "1", "--namespace=vision", "--force-conflicts")
-    wait_until(lambda: images_once_ready(cluster) == ["boxcar:0.1.0"] * 2)
+    wait_until(lambda: images_once_ready(cluster) == ["boxcar:0.2.0"] * 2)
     assert served_name(cluster) == "detector"
     assert listed(cluster, "horizontalpodautoscalers") == listed(cluster, "servicemonitors") == []
 
