@@ -3,6 +3,7 @@
 import contextlib
 import heapq
 import itertools
+import threading
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
@@ -22,14 +23,14 @@ if TYPE_CHECKING:
     from boxcar.sources.packets import Packet
 
 CODECS = "h264", "hevc"
-DEEPEST_REORDERING, PACKETS_A_TURN = 16, 32
+DEEPEST_REORDERING = 16
+PACKETS_A_TURN, LONGEST_TURN_S = 32, 0.5
 MOST_GOP_BYTES = 64 << 20
 """A group is kept for `result.image` and for a new decoder, so an endless one must travel as pixels."""
 
 _SERIALS = itertools.count()
 
 T = TypeVar("T")
-Turn = contextlib.AbstractContextManager[object]
 
 
 class Unsuitable(Exception):
@@ -83,7 +84,7 @@ class Ordering:
         self._latest_tick: int | None = None
         self._sequence_sets: tuple[bytes, ...] = ()
 
-    def frames(self, on_packet: Callable[[Coded], None], turn: Turn | None = None) -> Iterator[Coded]:
+    def frames(self, on_packet: Callable[[Coded], None], turn: "threading.Lock | None") -> Iterator[Coded]:
         """Yield the frames as they are shown. `on_packet` has had each before, in the order of decoding."""
         waiting: list[tuple[int, int, Coded]] = []
         read = _in_turns(self._read_all(), turn) if turn else self._read_all()
@@ -158,16 +159,19 @@ class Ordering:
         self._latest_tick = tick if is_latest else self._latest_tick
 
 
-def _in_turns(packets: Iterator[T], turn: Turn) -> Iterator[T]:
+def _in_turns(packets: Iterator[T], turn: "threading.Lock") -> Iterator[T]:
     """FFmpeg gives up the interpreter's lock several times for each packet. Readers that ran at once
-    would spend most of their time passing it around.
+    would spend most of their time passing it around. A reader that is stuck keeps no other waiting.
     """
-    while True:
-        with turn:
+    while turn.acquire(timeout=LONGEST_TURN_S):
+        try:
             block = list(itertools.islice(packets, PACKETS_A_TURN))
+        finally:
+            turn.release()
         if not block:
             return
         yield from block
+    yield from packets
 
 
 class _AnnexB:

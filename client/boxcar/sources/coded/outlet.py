@@ -45,7 +45,8 @@ class Outlet:
         from boxcar.sources.video import Clock
 
         clock = Clock(self._video)
-        turn = self._courier.reading if self._inlet.feed.source.kind == "video" else None
+        is_whole_file = self._inlet.feed.source.kind == "video" and self._video.frames_expected
+        turn = self._courier.reading if is_whole_file else None
         for position, coded in enumerate(Ordering(self._video, self.coding).frames(self._add, turn)):
             self._wait_until(self._has_room)
             coded.position, self._current = position, coded

@@ -1,6 +1,7 @@
 """Files that travel as packets give what they give as pixels."""
 
 import random
+import threading
 from collections import Counter
 from fractions import Fraction
 
@@ -212,3 +213,12 @@ def test_a_server_without_the_route_gets_pixels_unless_packets_are_insisted_on(s
         assert len(client.detect(moving_patch(0))) == 1
         with pytest.raises(InvalidInputError, match="needs a fused detector"):
             client.stream(path)
+
+
+def test_a_reader_that_is_stuck_in_its_turn_keeps_no_other_waiting(monkeypatch):
+    monkeypatch.setattr(ordering, "LONGEST_TURN_S", 0.01)
+    turn = threading.Lock()
+    packets = ordering._in_turns(iter(range(100)), turn)
+    assert next(packets) == 0
+    with turn:
+        assert list(packets) == list(range(1, 100))
