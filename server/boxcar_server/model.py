@@ -45,6 +45,7 @@ class TritonPythonModel:
             self._service = Batches(
                 spec, folder, config, self._metrics, int(args["model_instance_device_id"])
             )
+        gc.collect()
         gc.freeze()  # A full collection would hold every request up while it visited all the modules.
 
     def execute(self, requests: Sequence[Any]) -> list[Any] | None:

@@ -96,11 +96,22 @@ def test_every_shared_format_gives_the_result_of_its_upright_rgb_version(stock, 
         (b"A" * 101, "base64"),
         (encode(SCENE, "JPEG", quality=98)[:-400], "truncated"),
         (encode(SCENE, "JPEG")[:100], "truncated"),
+        (encode(SCENE, "JPEG").replace(b"\xff\xc0\x00\x11", b"\xff\xc0\x00\x08"), "damaged"),
         (encode(SCENE, "PNG")[:-100], "truncated"),
         (b"\xff\xd8" + b"\xff" * 2_000_000, "pieces"),
         (with_repeated_scans(encode(SCENE, "JPEG", progressive=True)), "scans"),
     ],
-    ids=["empty", "html", "bad base64", "cut jpeg", "cut header", "cut png", "padding", "scans"],
+    ids=[
+        "empty",
+        "html",
+        "bad base64",
+        "cut jpeg",
+        "cut header",
+        "no channels",
+        "cut png",
+        "padding",
+        "scans",
+    ],
 )
 def test_a_bad_file_is_refused_and_spares_its_batch_mates(stock, server, data, cause):
     good = encode(SCENE, "JPEG")
@@ -110,6 +121,14 @@ def test_a_bad_file_is_refused_and_spares_its_batch_mates(stock, server, data, c
     assert before.result()["num_detections"].tolist() + after.result()["num_detections"].tolist() == [[2]] * 3
     url, raw = f"{server.http_url}/v2/models/detector_encoded/infer", {"Inference-Header-Content-Length": "0"}
     assert urllib3.request("POST", url, body=data, headers=raw).status == 400
+
+
+def test_a_file_whose_data_ends_early_shows_nothing_of_earlier_requests(stock):
+    whole = encode(SCENE, "JPEG", quality=98)
+    cut = whole[: whole.index(b"\xff\xda") + 16] + b"\xff\xd9"
+    for _ in range(3):
+        assert files(stock, whole).result()["num_detections"] == 2
+        assert files(stock, cut).result()["num_detections"] == 0
 
 
 def test_damaged_files_never_fail_another_request(stock):

@@ -13,7 +13,8 @@ from boxcar.contract.images import turned_upright
 from boxcar_server.arrays import Array
 from boxcar_server.steps.files import JPEG_FORMATS, ImageFile
 from boxcar_server.steps.jpeg.cores import Cores
-from boxcar_server.steps.jpeg.engines import Engines, NoEngines
+from boxcar_server.steps.jpeg.engines import Engines
+from boxcar_server.steps.jpeg.nvjpeg import NoEngines
 
 _START_OF_SCAN, _END_OF_IMAGE = b"\xff\xda", b"\xff\xd9"
 
@@ -37,6 +38,7 @@ class JpegDecoder:
             log.warning("a slot decodes JPEGs more slowly, since the JPEG engines cannot start: %s", error)
         Image.new("RGB", (640, 480)).save(blank := io.BytesIO(), "JPEG")
         self.decode([ImageFile(blank.getvalue(), Image.open(blank))])  # The first call sets a decoder up.
+        self.tidy()
 
     def decode(self, files: Sequence[ImageFile]) -> list[Array | None]:
         """Upright (H, W, 3) views, valid until the next call; None for each file that is left to the CPU."""
@@ -54,6 +56,11 @@ class JpegDecoder:
             for at, file in enumerate(files)
         ]
 
+    def tidy(self) -> None:
+        """Do now what the next call would have to do first."""
+        if self._engines:
+            self._engines.wipe()
+
     @functools.cached_property
     def _cores(self) -> Cores | None:
         try:
@@ -65,7 +72,7 @@ class JpegDecoder:
 
 def _is_ycbcr_or_grey(header: Any) -> bool:
     """nvJPEG takes any three channels for YCbCr. Adobe's marker, or their names, may say they are RGB."""
-    if header.format not in JPEG_FORMATS or header.mode not in ("RGB", "L"):
+    if header.format not in JPEG_FORMATS or header.mode not in ("RGB", "L") or not header.layer:
         return False
     is_rgb = header.info.get("adobe_transform", 1) != 1 or header.layer[0][0] == ord("R")
     return header.mode == "L" or not is_rgb
