@@ -32,8 +32,9 @@ def measure_accuracy(model_file, data, **spec_keys):
 def assert_expected_accuracy(model_file, data, **spec_keys):
     expected = expected_accuracy(model_file, data)
     spec, accuracy = measure_accuracy(model_file, data, **spec_keys)
-    # Runtimes round 8-bit layers differently, and the reference fused them into integer kernels.
-    within = 0.01 if "qdq" in model_file else 0.003 if spec.device == "cpu" else 0.005
+    # 8-bit layers magnify rounding. On plain onnxruntime the Q/DQ file scores from 0.389 to 0.411, depending
+    # on the convolution kernels and on a slight change to 200 pixels of each photo.
+    within = 0.02 if "qdq" in model_file else 0.003 if spec.device == "cpu" else 0.005
     assert spec.networks["backbone"].batches
     assert accuracy.box_ap == pytest.approx(expected["box_ap"], abs=within)
     assert accuracy.mask_ap == pytest.approx(expected.get("mask_ap"), abs=0.01)
