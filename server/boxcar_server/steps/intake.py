@@ -1,7 +1,7 @@
 """The first step's reading of requests: pixels, files, references and the drop-ins' input."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from boxcar_server.runtime.slot import Slot, Work
 from boxcar_server.spec import Spec
 from boxcar_server.steps.budget import LARGE_PIXELS, Budget, held_whole, one_at_a_time
 from boxcar_server.steps.files import ImageFile, decode_file, open_file
-from boxcar_server.steps.jobs import FileDecoder, Job, Requests, parameters_of, read_each
+from boxcar_server.steps.jobs import Job, Requests, parameters_of, read_each
 from boxcar_server.steps.jpeg import JpegDecoder
 from boxcar_server.steps.pinning import PinnedInputs
 from boxcar_server.steps.replies import Reply
@@ -37,15 +37,13 @@ class FrameIntake:
         """Files are only checked here, from their headers."""
         return read_each(requests, functools.partial(self._read, Budget(self._limits)))
 
-    def decoder_for(self, slot: Slot) -> FileDecoder:
+    def decoder_for(self, slot: Slot) -> Callable[[list[Job]], list[Job]]:
         """The slot's JPEG decoder is opened by the first call, even one with no jobs.
 
         The driver has 2,048 channels for a GPU, and these decoders share them with those of cameras.
         """
-        if not isinstance(slot, GpuSlot):
-            return FileDecoder(functools.partial(self._decode, None))
-        jpeg = functools.cache(lambda: JpegDecoder(slot.stream))
-        return FileDecoder(lambda jobs: self._decode(jpeg(), jobs), lambda: jpeg().tidy())
+        jpeg = functools.cache(lambda: JpegDecoder(slot.stream) if isinstance(slot, GpuSlot) else None)
+        return lambda jobs: self._decode(jpeg(), jobs)
 
     def close(self) -> None:
         self._segments.close()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from boxcar import InvalidInputError
 from boxcar_server.arrays import Array
@@ -34,15 +34,6 @@ class Job:
     drop_in: Output | None = None
     sizes_hw: Sequence[tuple[int, int]] = ()
     tickets: Array | None = None
-
-
-class FileDecoder(NamedTuple):
-    """One slot's."""
-
-    decode: Callable[[list[Job]], list[Job]] = list
-    """Turns jobs' files into frames, and leaves out the jobs that fail."""
-    tidy: Callable[[], None] = lambda: None
-    """Makes ready for the next files, while the slot is at work on these."""
 
 
 def read_each(requests: Requests, read: Callable[[Any, Reply], Job]) -> list[Job]:

@@ -20,7 +20,7 @@ from boxcar_server.stages.stage import PASSED, Tensors
 from boxcar_server.steps.admission import Admission, Receipts
 from boxcar_server.steps.handover import Handover
 from boxcar_server.steps.intake import FrameIntake
-from boxcar_server.steps.jobs import FileDecoder, Job, Requests, read_each
+from boxcar_server.steps.jobs import Job, Requests, read_each
 from boxcar_server.steps.metrics import Metrics
 from boxcar_server.steps.replies import Reply
 from boxcar_server.steps.tables import Tables
@@ -43,8 +43,9 @@ class Step(abc.ABC):
     def respond(self, job: Job, outputs: Tensors, start: int) -> None:
         """Send the job its rows of a slot's outputs, which begin at `start`."""
 
-    def decoder_for(self, slot: Slot) -> FileDecoder:
-        return FileDecoder()
+    def decoder_for(self, slot: Slot) -> Callable[[list[Job]], list[Job]]:
+        """What turns jobs' files into frames for one slot, and leaves out the jobs that fail."""
+        return list
 
     def wait_for_room(self) -> None:
         """Return when the steps that follow can take another batch."""
@@ -72,7 +73,7 @@ class _FirstStep(Step):
     def read(self, requests: Requests) -> list[Job]:
         return self._intake.read(requests)
 
-    def decoder_for(self, slot: Slot) -> FileDecoder:
+    def decoder_for(self, slot: Slot) -> Callable[[list[Job]], list[Job]]:
         return self._intake.decoder_for(slot)
 
     def close(self) -> None:

@@ -31,7 +31,7 @@ class Workers:
 
     def prepare_for_files(self) -> None:
         """Spare the first file the start of the decoder. Other slots start theirs when they meet one."""
-        self._all[0].files.decode([])
+        self._all[0].decode([])
 
     def finish_now(self, jobs: list[Job]) -> None:
         """While all are idle, answer the jobs on the caller's own thread."""
@@ -61,7 +61,7 @@ class _Worker:
         self._step, self._slot, self._metrics, self._freed = step, slot, metrics, freed
         self.fewest_frames = slot.fewest_frames
         self._device = cupy().cuda.Device() if isinstance(slot, GpuSlot) else contextlib.nullcontext()
-        self.files = step.decoder_for(slot)
+        self.decode = step.decoder_for(slot)
         self._orders: queue.SimpleQueue[tuple[list[Job], bool] | None] = queue.SimpleQueue()
         self._submitted_at: float | None = None
         self._thread = threading.Thread(target=self._serve, daemon=True)
@@ -101,15 +101,13 @@ class _Worker:
 
     def _submit(self, jobs: list[Job]) -> list[Job]:
         """Return the jobs that the slot took. The others have had their errors."""
-        if has_files := any(job.files for job in jobs):
+        if any(job.files for job in jobs):
             started = time.perf_counter()
-            jobs = self.files.decode(jobs)
+            jobs = self.decode(jobs)
             self._metrics.add(read=time.perf_counter() - started)
         if jobs:
             self._submitted_at = time.perf_counter()
             self._slot.submit([job.work for job in jobs])
-        if has_files:
-            self.files.tidy()
         return jobs
 
     def _finish(self, jobs: list[Job], alone: bool) -> None:

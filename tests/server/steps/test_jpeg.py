@@ -90,7 +90,7 @@ def test_what_the_gpu_would_get_wrong_is_left_to_the_cpu(decode, kinds):
 @pytest.mark.gpu
 @pytest.mark.parametrize("most", [1, 8, 32])
 def test_a_file_whose_data_ends_early_shows_nothing_of_other_files(decode, most):
-    """The others are red or white. What is missing may be grey, or as fresh memory is."""
+    """The others are red or white. The tests above have left their files' bytes in freed memory."""
     sizes = (64, 64), (640, 480), (333, 251), (480, 640), (1280, 720), (100, 900)
     others = {
         Layout(*size, luma): encode(Image.new("RGB", size, "red"), "JPEG", subsampling=name)
@@ -106,6 +106,25 @@ def test_a_file_whose_data_ends_early_shows_nothing_of_other_files(decode, most)
         pairs = zip(frames, are_cut, strict=True)
         brightest += [frame[..., ::2].max() for frame, is_cut in pairs if is_cut and frame is not None]
     assert len(brightest) > 10 and max(brightest) <= 135
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "kind",
+    [
+        [cv2.IMWRITE_JPEG_PROGRESSIVE, 1],
+        [cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_411],
+    ],
+)
+def test_nor_does_one_that_the_engines_leave_to_the_cuda_cores(decode, kind):
+    red, grey = (
+        cv2.imencode(".jpg", np.full((480, 640, 3), bgr, np.uint8), [*kind, cv2.IMWRITE_JPEG_OPTIMIZE, 1])[1]
+        for bgr in ((0, 0, 255), 128)
+    )
+    cut = grey.tobytes()[: grey.tobytes().index(b"\xff\xda") + 18] + b"\xff\xd9"
+    for count in (1, 8, 3):
+        assert all(frame is not None for frame in decode([red.tobytes()] * count))
+        assert all(frame is None or frame[..., ::2].max() <= 135 for frame in decode([cut] * count))
 
 
 @pytest.mark.parametrize("luma", [(1, 1), (2, 1), (2, 2), (1, 2), None])

@@ -38,7 +38,6 @@ class JpegDecoder:
             log.warning("a slot decodes JPEGs more slowly, since the JPEG engines cannot start: %s", error)
         Image.new("RGB", (640, 480)).save(blank := io.BytesIO(), "JPEG")
         self.decode([ImageFile(blank.getvalue(), Image.open(blank))])  # The first call sets a decoder up.
-        self.tidy()
 
     def decode(self, files: Sequence[ImageFile]) -> list[Array | None]:
         """Upright (H, W, 3) views, valid until the next call; None for each file that is left to the CPU."""
@@ -55,11 +54,6 @@ class JpegDecoder:
             None if (frame := frames.get(at)) is None else turned_upright(frame, file.header)
             for at, file in enumerate(files)
         ]
-
-    def tidy(self) -> None:
-        """Do now what the next call would have to do first."""
-        if self._engines:
-            self._engines.wipe()
 
     @functools.cached_property
     def _cores(self) -> Cores | None:
