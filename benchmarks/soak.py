@@ -35,7 +35,7 @@ from boxcar import Client
 from boxcar.contract import wire
 from boxcar_cli.tools.bench.counters import read_counters
 
-PHOTOS_A_CLIENT, REPORT_EVERY = 8, 500
+PHOTOS_A_CLIENT, REPORT_EVERY, SAMPLES_A_LINE = 8, 500, 50
 MIB = 1 << 20
 FINE = {"same", "tie", "refused", "flood refused", "flood frames", "flood seconds", "killed"}
 USUAL_WH = 640, 480
@@ -166,6 +166,8 @@ def soak(
         try:
             while wait(runs, timeout=0.25).not_done or len(samples) < 4:
                 samples.append(memory_mib(target.pid))
+                if len(samples) % SAMPLES_A_LINE == 0:
+                    print(f"{time.time() - began:.0f} s: {frames_done.value} frames", flush=True)
         finally:
             done.set()
         seconds = time.time() - began
