@@ -19,7 +19,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        parts: [lint wheel, tests, oracles]
+        parts: [lint wheel python312, tests, oracles]
     env:
       # The real models and photos of ../shared/data are not in the repository, so their tests skip here.
       BOXCAR_REQUIRE_DATA: ""

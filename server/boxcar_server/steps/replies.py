@@ -21,7 +21,7 @@ class Reply:
 
     def __init__(self, request: Any, metrics: Metrics) -> None:
         self._sender, self._metrics = request.get_response_sender(), metrics
-        self._is_returned = False
+        self._requested, self._is_returned = request.requested_output_names(), False
         self.response: Any = None
         """For `execute` to return, after `return_from_execute`."""
         metrics.add(requests_in_flight=1)
@@ -31,7 +31,9 @@ class Reply:
         self._is_returned = True
 
     def send(self, outputs: Mapping[str, Array]) -> None:
-        self._respond(triton.InferenceResponse([to_tensor(name, array) for name, array in outputs.items()]))
+        # Triton 2.51 would free the other outputs without the interpreter's lock, which can crash the step.
+        tensors = [to_tensor(name, array) for name, array in outputs.items() if name in self._requested]
+        self._respond(triton.InferenceResponse(tensors))
 
     def fail(self, error: Exception) -> None:
         if self._sender is None:

@@ -104,6 +104,7 @@ def test_a_fork_may_use_a_client_only_if_it_had_not_connected(url):
     assert output_of(script, url) == ["(64, 64)", refusal, "(64, 64)"]
 
 
+@pytest.mark.skipif((3, 12) <= sys.version_info < (3, 12, 3), reason="these Pythons start no thread by then")
 def test_a_thread_goes_on_after_the_main_thread_has_ended(url):
     script = """
         def work():

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from tritonclient import grpc
 
+from boxcar_server import ticket
 from support.operating import counted, wait_until
-from support.stock import frames, frames_and_batches
+from support.stock import frames, frames_and_batches, submit, tensor
 from support.toy import toy_box, toy_frame
 
 
@@ -47,6 +48,16 @@ def test_types_are_those_of_the_contract(stock):
 
 def test_only_the_outputs_asked_for_are_sent(stock):
     assert list(frames(stock, with_objects(1), outputs=["detection_boxes"]).result()) == ["detection_boxes"]
+
+
+def test_a_step_survives_being_asked_for_one_of_its_outputs(stock):
+    """Under Python 3.12, Triton 2.51 crashes if it has to drop an output from a late response."""
+    step, output = "detector_fused", "num_detections"
+    if not stock.is_model_ready(step):
+        step, output = "detector_preprocess", ticket.NAME
+    images = tensor("images", np.stack([with_objects(1)] * 2))
+    answer = submit(stock, step, [images], outputs=[output]).result()
+    assert {name: len(array) for name, array in answer.items()} == {output: 2}
 
 
 @pytest.mark.parametrize("counts", [[2, 0, 1], [0, 0, 0], [0]])
