@@ -22,6 +22,9 @@ from boxcar_server.stages.results import answer, results_of
 from boxcar_server.stages.stage import FRAMES, TABLE, run_stages
 from support.toy import toy_frame
 
+OLD_ONNXRUNTIME = tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 24)
+"""Python 3.10 has no later one."""
+
 
 def simulated(graph):
     """onnxruntime itself would keep FP32 between FP16 layers, and so hide their overflows."""

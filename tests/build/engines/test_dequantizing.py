@@ -14,7 +14,7 @@ from boxcar_build.engines import proved
 from boxcar_build.importers.onnx.dequantizing import in_float, is_quantised
 from boxcar_server.runtime.networks import load_network
 from boxcar_server.spec import Network, Spec
-from support.engines import quantised_elsewhere
+from support.engines import OLD_ONNXRUNTIME, quantised_elsewhere
 from support.graphs import Draft
 
 LIMITS = {"max_batch": 2}
@@ -32,6 +32,8 @@ def outputs_of(model, folder):
 @pytest.mark.parametrize("weight_type", [QuantType.QUInt8, QuantType.QInt8])
 @pytest.mark.parametrize("form", ["dynamic", QuantFormat.QDQ, QuantFormat.QOperator])
 def test_the_float_graph_computes_what_the_quantised_one_does(tmp_path, form, weight_type, per_channel):
+    if OLD_ONNXRUNTIME and (form, weight_type) == ("dynamic", QuantType.QInt8):
+        pytest.skip("this onnxruntime cannot run the quantised graph")
     random, draft = np.random.default_rng(0), Draft.blank([1, 3, 16, 16])
     maps = draft.Relu(draft.Conv("x", random.normal(size=(8, 3, 3, 3)), random.normal(size=8)))
     shared = draft.tensor(random.normal(size=(8, 8, 1, 1)))

@@ -17,7 +17,7 @@ from boxcar_build.repository.request import read_request
 from boxcar_cli.tools.verify.original import original_of
 from boxcar_server import tensorrt_api
 from boxcar_server.detector import Detector
-from support.engines import quantised_elsewhere, with_precision
+from support.engines import OLD_ONNXRUNTIME, quantised_elsewhere, with_precision
 from support.toy import toy_frame
 
 FRAME = toy_frame((1, 1, 0, 0.9), (4, 5, 2, 0.6))
@@ -86,6 +86,7 @@ def test_an_engine_gets_the_same_scales_and_fp16_for_the_rest(deep_model, pictur
         np.testing.assert_allclose(scales(half)[name], scale, rtol=1e-3)
 
 
+@pytest.mark.skipif(OLD_ONNXRUNTIME, reason="its quantiser does not centre unsigned values on 128")
 def test_unsigned_values_and_integer_biases_are_recast_for_tensorrt(deep_model, tmp_path):
     options = {
         "activation_type": quantization.QuantType.QUInt8,
