@@ -25,6 +25,11 @@ _STATES_ITS_DURATION = ("mov", "matroska", "avi", "flv", "asf", "mxf")
 """For other formats FFmpeg estimates it."""
 
 
+def stated_size(container: InputContainer) -> int:
+    """Return 0 for an unknown size, which PyAV gives as None or as a negative error code."""
+    return max(container.size or 0, 0)
+
+
 class Packets:
     """Iterating gives the first video stream's packets. A failure ends them, and is kept in `error`."""
 
@@ -75,7 +80,7 @@ class Packets:
     def ended_early(self) -> bool:
         """After the last packet: whether the header promised more."""
         kind, index = self._container.format.name, self._stream.index_entries
-        size = self._container.size or 0
+        size = stated_size(self._container)
         if kind.startswith("mov") and len(index) and 0 < size < index[-1].pos + index[-1].size:
             return True
         if kind == "avi" and self._stream.frames and self._stream.time_base:
@@ -116,7 +121,7 @@ class Packets:
                     self._count += 1
                     self.corrupt |= packet.is_corrupt
                     end = (packet.pos or 0) + packet.size
-                    self.cut_short = packet.is_corrupt and end < (self._container.size or 0)
+                    self.cut_short = packet.is_corrupt and end < stated_size(self._container)
                     self._last_wait_s = time.monotonic() - asked_at
                     self.stalled |= self._last_wait_s >= TIMEOUT_S
                     yield packet

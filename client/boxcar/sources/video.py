@@ -20,7 +20,7 @@ from boxcar.contract.images import MAX_PIXELS
 from boxcar.contract.packets import Coding
 from boxcar.sources.backlog import Backlog
 from boxcar.sources.finding import MEDIA_SUFFIXES, is_http, url_suffix
-from boxcar.sources.packets import TIMEOUT_S, Packets
+from boxcar.sources.packets import TIMEOUT_S, Packets, stated_size
 
 USUAL_FRAME_RATE = 30.0
 LIVE_PIXELS_A_THREAD = 2_500_000
@@ -130,8 +130,8 @@ class Video:
         if "mp4" in kind and self.stream.frames:
             first, index = self.packets.first(), self.stream.index_entries
             reached = first is not None and len(index) and first.pos == index[0].pos
-            return "file" if reached and _has_a_size(self._container) else "download"
-        if _has_a_size(self._container):
+            return "file" if reached and stated_size(self._container) else "download"
+        if stated_size(self._container):
             return "file"
         is_recording = _has_an_end(self._container) or self.packets.come_faster_than_they_play(opening_s)
         may_be_a_hung_camera = self.packets.stalled and url_suffix(str(self._target)) not in MEDIA_SUFFIXES
@@ -185,15 +185,10 @@ def _open(target: Path | str | int) -> InputContainer:
     return av.open(device.format(target), format=driver, options={"framerate": "30"}, timeout=TIMEOUT_S)
 
 
-def _has_a_size(container: InputContainer) -> bool:
-    """For an unknown size, PyAV gives None or a negative error code."""
-    return (container.size or 0) > 0
-
-
 def _has_an_end(container: InputContainer) -> bool:
     """A recording says how large it is, or how long."""
     kind = container.format.name
-    if _has_a_size(container) and kind not in _PLAYLISTS_AND_PARTS:
+    if stated_size(container) and kind not in _PLAYLISTS_AND_PARTS:
         return True
     fragmented = "mp4" in kind and not container.streams.video[0].frames  # its duration is one fragment's
     return bool(container.duration) and not fragmented
