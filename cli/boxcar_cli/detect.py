@@ -113,6 +113,7 @@ def command(
             classes=parse_classes(classes, client.info.labels) if classes else None,
             class_agnostic=class_agnostic or None,
             masks=files.need_masks,
+            rles=files.need_rles,
             **tiles,
             **stream_options(views),
         )

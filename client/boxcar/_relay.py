@@ -5,8 +5,8 @@ import logging
 import socket
 import sys
 
-from boxcar.client import Client, RelaySettings
-from boxcar.sources.relay.channel import Channel
+from boxcar.client import Client
+from boxcar.sources.relay.channel import Channel, RelaySettings
 from boxcar.sources.relaying import Relay
 from boxcar.sources.workers import Workers
 
@@ -35,7 +35,7 @@ def _serve(channel: Channel, settings: RelaySettings) -> None:
         route=route,
         is_relay=True,
     )
-    relay, log = Relay(channel, workers, route), logging.getLogger("boxcar")
+    relay, log = Relay(channel, workers, route, rles=settings.rles), logging.getLogger("boxcar")
     log.addHandler(relay)
     log.setLevel(logging.INFO)
     try:

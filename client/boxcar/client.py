@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from boxcar.analytics.places import Line, Zone
 from boxcar.analytics.tiles import Tiler
@@ -19,6 +19,7 @@ from boxcar.contract.pictures import Picture
 from boxcar.contract.wire import DEFAULT_NAME, ModelInfo
 from boxcar.results.detections import Detections
 from boxcar.sources.finding import find_sources
+from boxcar.sources.relay.channel import RelaySettings
 from boxcar.sources.stream import Sources, Stream
 from boxcar.sources.workers import Send
 from boxcar.transport.address import KEY_VARIABLE, Access, parse_urls, read_certificates
@@ -37,15 +38,6 @@ if TYPE_CHECKING:
 
 DEFAULT_URL = "grpc://localhost:8001"
 INTERRUPTED_WAIT_S = 1.0
-
-
-class RelaySettings(NamedTuple):
-    """What a further process needs to read some of a stream's cameras."""
-
-    client: dict[str, Any]
-    call: Call
-    batch_size: int
-    fps: float | None
 
 
 class Client:
@@ -152,6 +144,7 @@ class Client:
         live: bool = False,
         fps: float | None = None,
         outage_s: float = 120,
+        rles: bool = False,
         roi: PerSource[Sequence[float]] = None,
         track: bool = False,
         lines: PerSource[Iterable[Line]] = None,
@@ -161,7 +154,8 @@ class Client:
         """One result for each frame of videos, cameras, folders or iterables, many at once.
 
         It takes the options of `detect`. `roi`, `lines` and `zones` may be given by source name, with "*"
-        for the other sources. Lines and zones imply `track`.
+        for the other sources. Lines and zones imply `track`. Pass `rles` if you will call each result's
+        `rles()`, so that many cameras' masks are encoded on several cores.
         """
         self._check_open()
         self._scheduler.check(asked := settled(cast(Options, options)))
@@ -176,6 +170,7 @@ class Client:
 
         if (route := self._route(call)) and route.insists:
             route.survey()
+        rles = bool(rles and self.info.mask_size and asked.get("masks") in (None, True))
         return Stream(
             self._send_for(call),
             found,
@@ -186,7 +181,7 @@ class Client:
             treat=treatments.of,
             on_stop=call.abandon,
             route=route,
-            relay_settings=RelaySettings(self._settings, replace(call), batch_size, fps),
+            relay_settings=RelaySettings(self._settings, replace(call), batch_size, fps, rles),
         )
 
     def close(self) -> None:

@@ -24,6 +24,7 @@ from boxcar.results.masks import PastedMask, Rle, paste
 PREVIEW_SIDE = 1280
 COLUMNS = (*(output.column for output in OUTPUTS), "labels", "track_ids")
 """The fields of `Detections` that have a row for each object."""
+_READY = "_ready_rles"
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -93,7 +94,7 @@ class Detections:
 
     def rles(self) -> list[Rle]:
         """Each mask over the full frame as COCO RLE, ready for JSON and for pycocotools."""
-        return [pasted.rle(self.size_hw) for pasted in self._pasted()]
+        return vars(self).pop(_READY, None) or [pasted.rle(self.size_hw) for pasted in self._pasted()]
 
     def polygons(self) -> list[list[NDArray[np.int32]]]:
         """For each mask, the outlines of its pieces as (V, 2) arrays of x and y. Holes are left out."""
@@ -148,6 +149,11 @@ class Detections:
             )
         pairs = zip(self.box_masks, self.boxes_xyxy, strict=True)
         return (paste(mask, box, self.size_hw, self.mask_paste) for mask, box in pairs)
+
+
+def prepare_rles(detections: Detections) -> None:
+    """Do the work of its next call of `rles`. The result is pickled with it, but not kept by a selection."""
+    vars(detections)[_READY] = detections.rles()
 
 
 def tally(labels: Counter[str]) -> str:

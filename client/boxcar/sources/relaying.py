@@ -7,6 +7,7 @@ from collections import deque
 from concurrent.futures import Future
 from concurrent.futures import TimeoutError as StillWaiting
 
+from boxcar.results.detections import prepare_rles
 from boxcar.sources.feeds import Feed
 from boxcar.sources.finding import Source
 from boxcar.sources.queues import Found
@@ -20,9 +21,9 @@ _STREAMS_OWN = "frames", "latency_s"
 
 
 class Relay(logging.Handler):
-    def __init__(self, channel: Channel, workers: Workers, route: PacketRoute) -> None:
+    def __init__(self, channel: Channel, workers: Workers, route: PacketRoute, *, rles: bool) -> None:
         super().__init__()
-        self._channel, self._workers, self._route = channel, workers, route
+        self._channel, self._workers, self._route, self._rles = channel, workers, route, rles
         self._feeds: dict[Feed, tuple[int, Packer]] = {}
         self._logs: deque[tuple[int, str]] = deque()
 
@@ -73,6 +74,8 @@ class Relay(logging.Handler):
         for feed, frame, detections in found:
             if feed in feeds:
                 (key, packer), result = feeds[feed], feed.hand_over(frame, detections)
+                if self._rles:
+                    prepare_rles(result.detections)
                 picture = packer.pack(frame.picture)
                 news.results.append(
                     (

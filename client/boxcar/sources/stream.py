@@ -12,6 +12,7 @@ from boxcar.results.detections import Detections
 from boxcar.sources.feeds import PLAIN, Feed, Frame, StatsByName, Treatment
 from boxcar.sources.finding import One, Source, Sources, find_sources
 from boxcar.sources.pace import checked_fps
+from boxcar.sources.relay.channel import RelaySettings
 from boxcar.sources.results import Result, SourceStats
 from boxcar.sources.workers import Send, Workers
 from boxcar.transport.decoders import PacketRoute
@@ -42,7 +43,7 @@ class Stream:
         treat: Callable[..., Treatment] = lambda _source, **_own: PLAIN,
         on_stop: Callable[[], None] = lambda: None,
         route: PacketRoute | None = None,
-        relay_settings: object = None,
+        relay_settings: RelaySettings | None = None,
     ) -> None:
         batch_size = whole("batch_size", batch_size, 1, math.inf)
         if max_in_flight is not None:

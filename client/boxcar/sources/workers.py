@@ -20,6 +20,7 @@ from boxcar.sources.feeds import Feed, Frame
 from boxcar.sources.finding import MAY_BE_LIVE
 from boxcar.sources.queues import Found, Inlet, Queues, Stopped
 from boxcar.sources.reader import NeedsPixels, Reader, log
+from boxcar.sources.relay.channel import RelaySettings
 from boxcar.sources.relay.relays import Relays
 from boxcar.transport.decoders import PacketRoute
 
@@ -52,7 +53,7 @@ class Workers:
         fps: float | None,
         on_stop: Callable[[], None],
         route: PacketRoute | None = None,
-        relay_settings: object = None,
+        relay_settings: RelaySettings | None = None,
         is_relay: bool = False,
     ) -> None:
         """With a `route`, videos may travel as packets. Relays, too, need `relay_settings`."""
@@ -69,7 +70,6 @@ class Workers:
         self._lock = threading.RLock()  # the garbage collector may call `stop` on a thread that holds it
         self._courier, self._is_relay = Courier(route, self.start) if route else None, is_relay
         self._relays = Relays(relay_settings, self.queues, start=self.start, read_here=self._schedule)
-        self._may_relay = relay_settings is not None
 
     def add(self, feeds: list[Feed]) -> None:
         relays = self._relays_for(self._cameras + sum(feed.source.kind == "url" for feed in feeds))
@@ -144,10 +144,10 @@ class Workers:
             raise InvalidInputError(f"{count}{failed[0].source.name}: {failed[0].failure}")
 
     def _relays_for(self, cameras: int) -> int:
-        if not (self._may_relay and self._courier and Relays.wanted_for(cameras, 1)):
+        if not (self._courier and self._relays.wanted_for(cameras, 1)):
             return 0
         places = self._courier.route.survey()
-        return Relays.wanted_for(cameras, len(places)) if places else 0
+        return self._relays.wanted_for(cameras, len(places)) if places else 0
 
     def _add_senders(self) -> None:
         usual = min(MOST_SENDERS, max(FEWEST_SENDERS, self._cameras // CAMERAS_A_SENDER))

@@ -42,7 +42,8 @@ class Files:
         self._annotated = save and AnnotatedPaths(outputs, sources, save)
         self._pictures = [source.name for source in sources if source.kind == "picture"]
         self.use_stdout = STDOUT in (json, csv, coco_json, events)
-        self.need_masks = bool(json or coco_json or yolo or save)
+        self.need_rles = bool(json or coco_json)
+        self.need_masks = self.need_rles or bool(yolo or save)
 
     def writers(
         self, info: ModelInfo, stats: Mapping[str, SourceStats], totals: Totals

@@ -12,9 +12,20 @@ from boxcar.results.detections import Detections
 from boxcar.results.events import Event
 from boxcar.sources.coded.pictures import CodedFrame, Gop, Player
 from boxcar.sources.feeds import Feed
+from boxcar.transport.calls import Call
 
 _LENGTH = struct.Struct("Q")
 _GROUPS_KEPT = 3
+
+
+class RelaySettings(NamedTuple):
+    """The first message: what a relay needs to read some of a stream's cameras."""
+
+    client: dict[str, Any]
+    call: Call
+    batch_size: int
+    fps: float | None
+    rles: bool
 
 
 class Add(NamedTuple):

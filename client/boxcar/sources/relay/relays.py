@@ -20,10 +20,12 @@ from boxcar.results.detections import Detections
 from boxcar.results.events import Event
 from boxcar.sources.feeds import Feed, Frame, Treatment
 from boxcar.sources.queues import Found, Queues
-from boxcar.sources.relay.channel import Add, Channel, Ended, News, Remove, Unpacker
+from boxcar.sources.relay.channel import Add, Channel, Ended, News, RelaySettings, Remove, Unpacker
 
 FEWEST_CAMERAS, CAMERAS_A_RELAY = 24, 25
 """A stream reads fewer than the first itself."""
+COST_WITH_RLES = 3
+"""A camera whose masks are encoded counts as this many."""
 MOST_WAITING = 128
 """Results that may wait for the consumer. Past that the relays look at fewer frames."""
 _POLL_S, _EXIT_S = 0.002, 2.0
@@ -47,21 +49,23 @@ class _Relayed:
 class Relays:
     def __init__(
         self,
-        settings: object,
+        settings: RelaySettings | None,
         queues: Queues,
         *,
         start: Callable[[Callable[[], None]], None],
         read_here: Callable[[Feed], None],
     ) -> None:
-        """`settings` is what `boxcar._relay` needs to connect, and `start` runs a thread of the stream."""
+        """With no `settings` no relay is wanted. `start` runs a thread of the stream."""
         self._settings, self._queues, self._start, self._read_here = settings, queues, start, read_here
         self._relays: list[_Relay] = []
         self._keys = itertools.count()
 
-    @staticmethod
-    def wanted_for(cameras: int, processes: int) -> int:
+    def wanted_for(self, cameras: int, processes: int) -> int:
         """Each of the server's processes gets as many, so that their requests are full."""
-        if cameras < FEWEST_CAMERAS or os.name != "posix" or getattr(sys, "frozen", False):
+        if self._settings is None or os.name != "posix" or getattr(sys, "frozen", False):
+            return 0
+        cameras *= COST_WITH_RLES if self._settings.rles else 1
+        if cameras < FEWEST_CAMERAS:
             return 0
         count, most = math.ceil(cameras / CAMERAS_A_RELAY), (os.cpu_count() or 1) // 2
         if min(count, most) < processes:

@@ -145,6 +145,24 @@ def test_many_cameras_are_read_in_further_processes(client, caplog):
 
 
 @pytest.mark.usefixtures("relays_soon")
+def test_such_processes_start_sooner_to_encode_masks(client, monkeypatch):
+    with looping_cameras() as url:
+        with client.stream(f"{url}/0", rles=True, masks=False) as stream:
+            assert next(stream).detections.box_masks is None
+            assert not relay_processes()
+        with client.stream(f"{url}/0", rles=True, track=True, score=0.5) as stream:
+            results = [result.detections for result in itertools.islice(stream, 5)]
+            assert len(relay_processes()) == 1
+    expected = [found[:].rles() for found in results]
+    assert all(expected) and not results[0][:0].rles()
+    with monkeypatch.context() as patch:
+        patch.delattr("boxcar.results.detections.paste")
+        assert [found.rles() for found in results] == expected
+    assert [found.rles() for found in results] == expected
+    wait_until(lambda: not relay_processes(), 10)
+
+
+@pytest.mark.usefixtures("relays_soon")
 def test_the_death_of_such_a_process_is_an_error(client):
     with looping_cameras() as url, client.stream([f"{url}/0"] * 3) as stream:
         next(stream)
