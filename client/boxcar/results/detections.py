@@ -153,7 +153,8 @@ class Detections:
 
 def prepare_rles(detections: Detections) -> None:
     """Do the work of its next call of `rles`. The result is pickled with it, but not kept by a selection."""
-    vars(detections)[_READY] = detections.rles()
+    if detections.box_masks is not None:  # A model with none may have taken over since the stream began.
+        vars(detections)[_READY] = detections.rles()
 
 
 def tally(labels: Counter[str]) -> str:

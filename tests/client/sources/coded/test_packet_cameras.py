@@ -14,6 +14,7 @@ from boxcar import BoxcarError, Client, InvalidInputError, Line
 from boxcar.sources.relay import relays
 from boxcar_build import build, serve
 from support.coded import calling, looping_cameras, patch_seen, patches
+from support.graphs import write_fixed_head
 from support.operating import counted, wait_until
 from support.rtsp import KEYFRAME_EVERY, PASSWORD, MediaServer, publishing
 
@@ -159,6 +160,25 @@ def test_such_processes_start_sooner_to_encode_masks(client, monkeypatch):
         patch.delattr("boxcar.results.detections.paste")
         assert [found.rles() for found in results] == expected
     assert [found.rles() for found in results] == expected
+    wait_until(lambda: not relay_processes(), 10)
+
+
+@pytest.mark.usefixtures("relays_soon")
+def test_they_carry_on_after_a_swap_to_a_model_with_no_masks(toy_model, tmp_path):
+    rows = np.zeros((1, 3 * (16**2 + 8**2 + 4**2), 7), np.float32)
+    rows[0, 0] = 64, 64, 40, 20, 0.9, 0.1, 0.8
+    other = write_fixed_head(tmp_path / "other.onnx", {"output0": rows}, size=128)
+    build(toy_model, repository := tmp_path / "models")
+    with (
+        serve(repository, watch=True) as server,
+        looping_cameras() as url,
+        Client(server.grpc_url, transport="packets") as client,
+        client.stream({"door": f"{url}/0"}, rles=True) as stream,
+    ):
+        assert next(stream).detections.rles() and relay_processes()
+        build(other, repository, family="yolov5", labels=["cat", "dog"])
+        found = next(result.detections for result in stream if result.detections.box_masks is None)
+        assert list(found.labels) == ["dog"]
     wait_until(lambda: not relay_processes(), 10)
 
 
