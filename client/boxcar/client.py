@@ -27,7 +27,7 @@ from boxcar.transport.by_reference import Segments
 from boxcar.transport.calls import Call, joined
 from boxcar.transport.decoders import PacketRoute
 from boxcar.transport.frames import FrameLike, gather
-from boxcar.transport.options import MOST_IN_FLIGHT, Options, settled, whole
+from boxcar.transport.options import MOST_IN_FLIGHT, Options, asks_for_masks, settled, whole
 from boxcar.transport.replica import Replica, Transport, checked_transport
 from boxcar.transport.retries import Retrier
 from boxcar.transport.roster import Roster
@@ -170,7 +170,7 @@ class Client:
 
         if (route := self._route(call)) and route.insists:
             route.survey()
-        rles = bool(rles and self.info.mask_size and asked.get("masks") in (None, True))
+        rles = bool(rles and self.info.mask_size and asks_for_masks(asked))
         return Stream(
             self._send_for(call),
             found,

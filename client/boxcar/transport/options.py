@@ -58,6 +58,10 @@ def settled(options: Options) -> Options:
     return options
 
 
+def asks_for_masks(options: Options) -> bool:
+    return options.get("masks") in (None, True)
+
+
 class Question(NamedTuple):
     """What a request asks about its frames."""
 
@@ -68,7 +72,7 @@ class Question(NamedTuple):
     def of(cls, options: Options, info: wire.ModelInfo) -> "Question":
         """`options` must be `settled`."""
         parameters = ((FINGERPRINT, fingerprint(info)), *write_parameters(options, info).items())
-        unwanted = None if options.get("masks") in (None, True) else wire.MASKS
+        unwanted = None if asks_for_masks(options) else wire.MASKS
         outputs = (output.name for output in row_shapes(info) if output.name != unwanted)
         return cls(parameters, (wire.COUNT, *outputs))
 
