@@ -29,6 +29,10 @@ class Workers:
             self._idle.add(self._freed.get())
         return len(self._idle) == len(self._all)
 
+    def wait_until_idle(self) -> None:
+        while not self.are_idle:
+            self._idle.add(self._freed.get())
+
     def prepare_for_files(self) -> None:
         """Spare the first file the start of the decoder. Other slots start theirs when they meet one."""
         self._all[0].decode([])

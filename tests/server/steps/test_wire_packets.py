@@ -2,6 +2,7 @@
 
 import os
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -58,6 +59,17 @@ def test_each_parcel_gets_its_own_rows_across_batches(caller, red):
         assert outcome.frames == [[packet.position, *size] for packet in parcel.packets]
     assert outputs[wire.CLASSES][:, 0].tolist() == [0] * 12 + [2] * 7
     assert outputs[wire.MASKS].shape[:2] == (19, 1)
+
+
+def test_requests_that_share_batches_get_their_own_rows(caller):
+    streams = [live_packets(count, class_id=class_id) for class_id, count in enumerate((9, 13, 3))]
+
+    def classes(stream):
+        return caller.send(whole(caller, stream))[1][wire.CLASSES][:, 0].tolist()
+
+    with ThreadPoolExecutor(3) as pool:
+        for _ in range(10):
+            assert list(pool.map(classes, streams)) == [[0] * 9, [1] * 13, [2] * 3]
 
 
 def test_a_decoder_answers_only_to_its_token_and_in_turn(caller, red):

@@ -2,21 +2,31 @@
 
 import queue
 import threading
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
+from typing import TYPE_CHECKING
 
-from boxcar_server.steps.jobs import Job
-from boxcar_server.steps.workers import Workers
+if TYPE_CHECKING:  # They can be imported only inside Triton.
+    from boxcar_server.steps.cameras.exchange import Exchange
+    from boxcar_server.steps.jobs import Job
+    from boxcar_server.steps.workers import Workers
 
 
 class Batcher:
-    """A free slot takes whatever is waiting, so batches fill under load and nothing waits otherwise."""
+    """Fills each batch from the requests in turn, and cuts one in two where the batch is full.
 
-    def __init__(self, open_workers: Callable[[], Workers], most_frames: int) -> None:
+    The engine takes as long over a padded batch as over a full one. Were requests kept whole, those of
+    cameras that had fallen behind would need two batches each, and the cameras would never catch up.
+    """
+
+    def __init__(self, open_workers: Callable[[], "Workers"], most_frames: int) -> None:
         self._open_workers, self._most_frames = open_workers, most_frames
-        self._jobs: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
+        self._arrivals: queue.SimpleQueue[Exchange | None] = queue.SimpleQueue()
+        self._waiting: deque[Exchange] = deque()
         self._opened: Future[None] | None = None
         self._thread: threading.Thread | None = None
+        self._is_closing = False
 
     @property
     def is_warm(self) -> bool:
@@ -30,12 +40,13 @@ class Batcher:
             self._thread.start()
         return self._opened
 
-    def put(self, job: Job) -> None:
-        self._jobs.put(job)
+    def put(self, exchange: "Exchange") -> None:
+        """Queue a request that has frames."""
+        self._arrivals.put(exchange)
 
     def close(self) -> None:
-        """Return when every job has been answered."""
-        self._jobs.put(None)
+        """Return when every request has been answered."""
+        self._arrivals.put(None)
         if self._thread:
             self._thread.join()
 
@@ -46,15 +57,27 @@ class Batcher:
             opened.set_exception(error.with_traceback(None))  # Its frames hold the slots that did fit.
             return
         opened.set_result(None)
-        held: list[Job | None] = []
-        while first := held.pop() if held else self._jobs.get():
-            batch, room = [first], self._most_frames - first.work.size
-            while room and not held and not self._jobs.empty():
-                if (job := self._jobs.get()) and job.work.size <= room:
-                    batch.append(job)
-                    room -= job.work.size
-                else:
-                    held.append(job)
-            workers.take(batch)
-            del batch, first
+        while frames := self._gather():
+            if 2 * frames <= self._most_frames:  # More may come while the GPU has other work.
+                workers.wait_until_idle()
+                self._gather()
+            workers.take(self._next_batch())
         workers.close()
+
+    def _gather(self) -> int:
+        """Return how many frames are waiting, as soon as any is. After the last it returns 0."""
+        while not (self._arrivals.empty() and (self._waiting or self._is_closing)):
+            if exchange := self._arrivals.get():
+                self._waiting.append(exchange)
+            else:
+                self._is_closing = True
+        return sum(each.frames_left for each in self._waiting)
+
+    def _next_batch(self) -> list["Job"]:
+        batch, room = [], self._most_frames
+        while room and self._waiting:
+            batch.append(job := self._waiting[0].next_job(room))
+            room -= job.work.size
+            if not self._waiting[0].frames_left:
+                self._waiting.popleft()
+        return batch

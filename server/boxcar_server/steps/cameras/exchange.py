@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -9,9 +10,13 @@ from boxcar.contract import packets, wire
 from boxcar.contract.packets import Outcome, Report
 from boxcar_server.arrays import Array
 from boxcar_server.published import Tensor
+from boxcar_server.runtime.slot import Work
+from boxcar_server.steps.jobs import Job
 from boxcar_server.steps.replies import Reply
 
 Outputs = Mapping[str, Array]
+Frames = list[tuple[Array, Array]]
+"""Each frame's row of the table, and its pixels."""
 
 
 class Exchange:
@@ -30,9 +35,12 @@ class Exchange:
         self._results, self._report = results, report
         self._on_end: Callable[[], None] | None = on_end
         self._outcomes = [Outcome()] * parcels
-        self._frames: list[Sequence[tuple[Array, Array]]] = [()] * parcels
+        self._decoded: list[Frames] = [[]] * parcels
+        self._frames: Frames = []
+        self._stream: Any = None
         self._parts: list[Outputs] = []
         self._awaited = parcels
+        """First the parcels that are being decoded, and then the frames that have no detections."""
         self._replies: list[Reply] = []
         self._answer: Outputs | Exception | None = None
         self._lock = threading.Lock()
@@ -45,26 +53,37 @@ class Exchange:
                 return
         _send(reply, self._answer)
 
-    def decoded(self, parcel: int, outcome: Outcome, frames: Sequence[tuple[Array, Array]]) -> bool:
-        """Take a parcel's frames, each with its row of the table. Return whether it was the last."""
+    def decoded(self, parcel: int, outcome: Outcome, frames: Frames) -> bool:
+        """Take a parcel's frames. Return whether it was the last."""
         with self._lock:
-            self._outcomes[parcel], self._frames[parcel] = outcome, frames
+            self._outcomes[parcel], self._decoded[parcel] = outcome, frames
             self._awaited -= 1
             return not self._awaited
 
-    def split(self, most: int) -> list[tuple["Part", Sequence[tuple[Array, Array]]]]:
-        """Return its frames in runs that fit a batch. With none, the answer is sent now."""
-        frames, self._frames = [frame for each in self._frames for frame in each], []
-        runs = [frames[start : start + most] for start in range(0, len(frames), most)]
-        self._parts, self._awaited = [{}] * len(runs), len(runs)
-        if not runs:
+    def line_up(self, stream: Any = None) -> bool:
+        """Ready its frames, which `stream` writes, for `next_job`. With none, answer and return False."""
+        self._frames, self._decoded = [frame for each in self._decoded for frame in each], []
+        self._awaited, self._stream = len(self._frames), stream
+        if not self._frames:
             self._finish()
-        return [(Part(self, index), run) for index, run in enumerate(runs)]
+        return bool(self._frames)
+
+    @property
+    def frames_left(self) -> int:
+        """That no job has yet."""
+        return len(self._frames)
+
+    def next_job(self, most_frames: int) -> Job:
+        rows, pixels = zip(*self._frames[:most_frames], strict=True)
+        del self._frames[:most_frames]
+        self._parts.append({})
+        work = Work(len(rows), np.array(rows), pixels, stream=self._stream)
+        return Job(Part(self, len(self._parts) - 1), work)
 
     def detected(self, part: int, outputs: Outputs) -> None:
         with self._lock:
             self._parts[part] = {name: array.copy() for name, array in outputs.items()}
-            self._awaited -= 1
+            self._awaited -= len(outputs[wire.COUNT])
             is_last = not self._awaited
         if is_last:
             self._finish()

@@ -8,8 +8,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from boxcar import InvalidInputError, OverloadedError
 from boxcar.contract import errors, packets
 from boxcar.contract.packets import Ending, Outcome, Parcel, Problem, Report
@@ -17,14 +15,13 @@ from boxcar_server.arrays import Array, cupy, is_cuda_error
 from boxcar_server.layout import GPU_PARAMETER, NETWORKS_PARAMETER, decoding_gpus, packet_results
 from boxcar_server.ops.table import ROI
 from boxcar_server.runtime.memory import give_back_stacks
-from boxcar_server.runtime.slot import Work
 from boxcar_server.runtime.slots import open_slots, slot_count
 from boxcar_server.spec import Spec
 from boxcar_server.steps.cameras.batcher import Batcher
 from boxcar_server.steps.cameras.codecs import decoding_stream
 from boxcar_server.steps.cameras.decoders import Decoder, Decoders, Full, Gone
-from boxcar_server.steps.cameras.exchange import Exchange
-from boxcar_server.steps.jobs import Job, Requests, parameters_of
+from boxcar_server.steps.cameras.exchange import Exchange, Frames
+from boxcar_server.steps.jobs import Requests, parameters_of
 from boxcar_server.steps.kinds import Config, Fused
 from boxcar_server.steps.metrics import Metrics
 from boxcar_server.steps.replies import Reply
@@ -33,13 +30,11 @@ from boxcar_server.steps.workers import Workers
 
 MOST_PACKETS_HELD, MOST_BYTES_HELD = 512, 256 << 20
 MOST_REQUEST_BYTES = 64 << 20
-_GPU_THREADS, _MOST_SLOTS, _SWEEP_EVERY_S = 16, 2, 1.0
+_GPU_THREADS, _SWEEP_EVERY_S = 16, 1.0
 _PACKETS_A_TASK = 2
 """Smaller parcels share a thread. Waking one for each costs too much, and larger groups wait too long."""
 _PROBLEMS: dict[type[Exception], Problem] = {Gone: "gone", Full: "full", InvalidInputError: "invalid"}
 
-Frames = list[tuple[Array, Array]]
-"""Each frame's row of the table, and its pixels."""
 Task = list[tuple[int, Decoder, Parcel]]
 """What one thread decodes. Each parcel has its place in the request, and its decoder."""
 
@@ -109,7 +104,7 @@ class Cameras:
         for task in _in_tasks(taken):
             self._threads.submit(self._work, exchange, task, parameters, warm)
         if not parcels:
-            exchange.split(1)
+            exchange.line_up()
 
     def _hold(self, count: int, nbytes: int) -> None:
         with self._lock:
@@ -170,10 +165,8 @@ class Cameras:
         return self._tables.for_frames([size_hw], rules, None)[0]
 
     def _pass_on(self, exchange: Exchange, index: int, outcome: Outcome, frames: Frames) -> None:
-        if exchange.decoded(index, outcome, frames):
-            for part, run in exchange.split(self._spec.limits.pooled_batch):
-                rows, pixels = zip(*run, strict=True)
-                self._batcher.put(Job(part, Work(len(rows), np.array(rows), pixels, stream=self._stream)))
+        if exchange.decoded(index, outcome, frames) and exchange.line_up(self._stream):
+            self._batcher.put(exchange)
 
     def _report(self, outcomes: Sequence[Outcome]) -> Report:
         processes, decoders = len(decoding_gpus(self._spec)), self._decoders
@@ -188,8 +181,7 @@ class Cameras:
         if self._spec.device == "gpu":
             give_back_stacks()
             self._stream = decoding_stream()
-        count = self._spec.serving.slots or min(slot_count(self._spec), _MOST_SLOTS)
-        slots = open_slots(self._spec, self._networks, self._step.program, count)
+        slots = open_slots(self._spec, self._networks, self._step.program, slot_count(self._spec))
         return Workers(self._step, slots, self._metrics)
 
     def _sweep(self) -> None:
