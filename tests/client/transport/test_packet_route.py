@@ -54,4 +54,4 @@ def test_only_long_files_warm_a_second_process(warm, seconds, spread):
 
 
 def test_short_files_open_few_decoders():
-    assert [runs_at_once(frames) for frames in (0, 300, 1800, 20_000, math.inf)] == [1, 2, 5, 12, 12]
+    assert [runs_at_once(frames) for frames in (0, 300, 1800, 20_000, math.inf)] == [1, 2, 5, 10, 10]

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 LINGER_S, CAMERAS_A_REQUEST = 0.012, 8
 """A process gets a request no more often than this, unless so many cameras are waiting."""
-HARDWARE_RUNS, SOFTWARE_RUNS = 12, 2
+HARDWARE_RUNS, SOFTWARE_RUNS = 10, 2
 """Runs of files that are decoded at once. One decoder keeps only one of a GPU's engines busy."""
 OPENING_FRAMES = 70
 """A GPU's decoder takes as long to open as to decode this many, and a process opens one at a time."""

@@ -11,8 +11,10 @@ from boxcar.sources.coded.pictures import CodedFrame
 from boxcar.sources.feeds import Frame
 from boxcar.transport.decoders import RemoteDecoder
 
-FILE_PACKETS, LIVE_PACKETS, MOST_BYTES = 16, 64, 24 << 20
+FILE_PACKETS, LIVE_PACKETS, MOST_BYTES = 32, 64, 24 << 20
 """In one parcel."""
+MOST_UNWANTED = 16
+"""So many packets are sent even if none of their frames is wanted."""
 MOST_BEHIND = 30
 """A camera with more packets than this unsent goes on from its next keyframe."""
 
@@ -84,7 +86,7 @@ class Run:
         for count, coded in enumerate(self.unsent, 1):
             if not coded.decided:
                 break
-            if coded.awaited or count == FILE_PACKETS:
+            if coded.awaited or count == MOST_UNWANTED:
                 return True
         return False
 
