@@ -1,6 +1,7 @@
 """`boxcar detect`: pictures, videos and cameras in; records, counts and annotated files out."""
 
 import contextlib
+import gc
 import sys
 import time
 from collections import Counter
@@ -122,6 +123,7 @@ def command(
             writers = writers or [contextlib.nullcontext(_print_events if totals.counting else _print_frame)]
             if totals.counting:
                 writers.insert(0, contextlib.nullcontext(totals.add))
+            gc.freeze()  # A full collection would hold every camera up while it visited all the modules.
             # Files are written on a thread of their own, where Ctrl-C cannot cut a line or a frame in half.
             with showing(Dashboard(stream.stats, videos, totals)), ThreadPoolExecutor(1) as pool, stream:
                 pool.submit(_write_all, stream, writers).result()
