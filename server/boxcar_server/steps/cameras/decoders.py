@@ -40,7 +40,7 @@ class Decoder:
         self.token, self.sequence, self.pixels = token, 0, 0
         self.size_hw = 0, 0
         """Of the upright frames that are being yielded."""
-        self.idle_since: float | None = None
+        self.is_taken = False
         self.last_request: Any = None
         """It is kept for a caller that missed its answer."""
         self._decoders = decoders
@@ -51,6 +51,11 @@ class Decoder:
     @property
     def is_on_cpu(self) -> bool:
         return isinstance(self._codec, Software)
+
+    def is_idle_since(self, moment: float) -> bool:
+        """A caller that waits for its answer is not silent, however slow the detector is."""
+        answered_at = self.last_request.answered_at if self.last_request else -math.inf
+        return not self.is_taken and answered_at < moment
 
     def decode(self, parcel: Parcel) -> Iterator[Decoded]:
         for packet in parcel.packets:
@@ -143,9 +148,9 @@ class Decoders:
                 if len(self._held) >= self._most:
                     raise Full(f"the server holds {self._most} decoders already (serving.max_decoders)")
                 decoder = self._held[parcel.token] = Decoder(self, parcel.token)
-            elif decoder is None or decoder.idle_since is None or decoder.sequence != parcel.sequence:
+            elif decoder is None or decoder.is_taken or decoder.sequence != parcel.sequence:
                 raise Gone("the server has no decoder that awaits these packets")
-            decoder.sequence, decoder.idle_since = decoder.sequence + 1, None
+            decoder.sequence, decoder.is_taken = decoder.sequence + 1, True
             return decoder
 
     def reserve(self, decoder: Decoder, pixels: int) -> None:
@@ -157,7 +162,7 @@ class Decoders:
             decoder.pixels = pixels
 
     def put_back(self, decoder: Decoder) -> None:
-        decoder.idle_since = time.monotonic()
+        decoder.is_taken = False
 
     def remove(self, decoder: Decoder) -> None:
         with self._lock:
@@ -167,9 +172,9 @@ class Decoders:
         """Return those whose callers have gone silent, to be removed."""
         with self._lock:
             before = time.monotonic() - self._idle_s
-            expired = [each for each in self._held.values() if (each.idle_since or before) < before]
+            expired = [each for each in self._held.values() if each.is_idle_since(before)]
             for decoder in expired:
-                decoder.idle_since = None
+                decoder.is_taken = True
             return expired
 
 

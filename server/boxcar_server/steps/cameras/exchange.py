@@ -1,6 +1,8 @@
 """One request of packets, from when it is read until all its frames have been through the detector."""
 
+import math
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -31,7 +33,7 @@ class Exchange:
         report: Callable[[Sequence[Outcome]], Report],
         on_end: Callable[[], None],
     ) -> None:
-        self.token = token
+        self.token, self.answered_at = token, math.inf
         self._results, self._report = results, report
         self._on_end: Callable[[], None] | None = on_end
         self._outcomes = [Outcome()] * parcels
@@ -95,6 +97,7 @@ class Exchange:
             if on_end is None:
                 return
             self._answer, replies, self._replies = answer, self._replies, []
+            self.answered_at = time.monotonic()
         on_end()
         for reply in replies:
             _send(reply, answer)
