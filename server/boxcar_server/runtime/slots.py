@@ -19,14 +19,17 @@ def slot_count(spec: Spec) -> int:
     return spec.serving.slots or useful
 
 
-def open_slots(spec: Spec, folder: Path, program: Program, count: int) -> list[Slot]:
-    """Up to `count` slots on the current device, for the caller to close. `folder` holds the networks."""
+def open_slots(spec: Spec, folder: Path, program: Program, count: int, *, processes: int = 1) -> list[Slot]:
+    """Up to `count` slots on the current device, for the caller to close. `folder` holds the networks.
+
+    So many `processes` of the step share that device.
+    """
     networks = SharedNetworks(spec, folder)
     if spec.device != "gpu":
         return [CpuSlot(program, networks.load) for _ in range(count)]
     first = GpuSlot(spec, program, networks.load)
     if spec.serving.slots is None:
-        room = cupy().cuda.Device().mem_info[1] * _SHARE_OF_GPU / spec.serving.instance_count
+        room = cupy().cuda.Device().mem_info[1] * _SHARE_OF_GPU / processes
         count = min(count, int(room // first.nbytes))
     # Further slots are for a heavy load, and that fills its batches.
     only_full = networks.any_loaded

@@ -21,7 +21,8 @@ class Batches:
             give_back_stacks()
         self._metrics = metrics
         self._step = KINDS[config["parameters"][ROLE_PARAMETER]["string_value"]](spec, config, metrics)
-        slots = open_slots(spec, folder, self._step.program, slot_count(spec))
+        processes = spec.serving.instance_count
+        slots = open_slots(spec, folder, self._step.program, slot_count(spec), processes=processes)
         self._workers = Workers(self._step, slots, metrics)
         self._workers.prepare_for_files()
 

@@ -181,7 +181,8 @@ class Cameras:
         if self._spec.device == "gpu":
             give_back_stacks()
             self._stream = decoding_stream()
-        slots = open_slots(self._spec, self._networks, self._step.program, slot_count(self._spec))
+        count, processes = slot_count(self._spec), decoding_gpus(self._spec).count(self._gpu)
+        slots = open_slots(self._spec, self._networks, self._step.program, count, processes=processes)
         return Workers(self._step, slots, self._metrics)
 
     def _sweep(self) -> None:
