@@ -22,16 +22,14 @@ class Workers:
         self._freed: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
         self._all = [_Worker(step, slot, metrics, self._freed) for slot in slots]
         self._idle = set(self._all)
+        self.fewest_frames = max(slot.fewest_frames for slot in slots)
+        """A smaller batch can go only to the first slot."""
 
     @property
     def are_idle(self) -> bool:
         while not self._freed.empty():
             self._idle.add(self._freed.get())
         return len(self._idle) == len(self._all)
-
-    def wait_until_idle(self) -> None:
-        while not self.are_idle:
-            self._idle.add(self._freed.get())
 
     def prepare_for_files(self) -> None:
         """Spare the first file the start of the decoder. Other slots start theirs when they meet one."""
@@ -41,20 +39,23 @@ class Workers:
         """While all are idle, answer the jobs on the caller's own thread."""
         self._all[0].finish(jobs, alone=True)
 
-    def take(self, jobs: list[Job]) -> None:
-        """Return when Triton may free the jobs' inputs, and a slot is free for another such batch."""
+    def take(self, jobs: list[Job], *, next_frames: int | None = None) -> None:
+        """Return when Triton may free the jobs' inputs, and a slot is free for the next batch.
+
+        That is taken to be as large as this one, unless `next_frames` is given.
+        """
         alone, frames = self.are_idle, sum(job.work.size for job in jobs)
-        suited = [worker for worker in reversed(self._all) if worker.fewest_frames <= frames]
-        self._idle.remove(worker := self._first_idle(suited))
+        self._idle.remove(worker := self._first_idle(frames))
         worker.start(jobs, alone=alone)
-        self._first_idle(suited)
+        self._first_idle(next_frames or frames)
 
     def close(self) -> None:
         """Return when every job has been answered."""
         for worker in self._all:
             worker.close()
 
-    def _first_idle(self, workers: Sequence["_Worker"]) -> "_Worker":
+    def _first_idle(self, frames: int) -> "_Worker":
+        workers = [worker for worker in reversed(self._all) if worker.fewest_frames <= frames]
         while self._idle.isdisjoint(workers):
             self._idle.add(self._freed.get())
         return next(worker for worker in workers if worker in self._idle)

@@ -18,24 +18,36 @@ class Request:
         return SimpleNamespace(number=self.number, work=SimpleNamespace(size=size))
 
 
+class Workers:
+    """Its slots are busy until the `later` requests have come."""
+
+    fewest_frames = 5
+
+    def __init__(self, later):
+        self.batcher, self.batches, self._later = Batcher(lambda: self, 8), [], later
+
+    @property
+    def are_idle(self):
+        if self._later:
+            self.batcher.put(self._later.pop(0))
+            return False
+        return True
+
+    def take(self, jobs, **_):
+        self.batches.append([job.number for job in jobs for _ in range(job.work.size)])
+
+    def close(self):
+        pass
+
+
 def batches_of(sizes, later=()):
-    """The request of each frame in each batch. The `later` ones come while the batcher waits for a slot."""
-    batches, later = [], [Request(number, size) for number, size in enumerate(later, len(sizes))]
-
-    def wait_until_idle():
-        while later:
-            batcher.put(later.pop(0))
-
-    def take(jobs):
-        batches.append([job.number for job in jobs for _ in range(job.work.size)])
-
-    workers = SimpleNamespace(take=take, wait_until_idle=wait_until_idle, close=lambda: None)
-    batcher = Batcher(lambda: workers, 8)
+    """The request of each frame in each batch."""
+    workers = Workers([Request(number, size) for number, size in enumerate(later, len(sizes))])
     for number, size in enumerate(sizes):
-        batcher.put(Request(number, size))
-    batcher.warm_up()
-    batcher.close()
-    return batches
+        workers.batcher.put(Request(number, size))
+    workers.batcher.warm_up()
+    workers.batcher.close()
+    return workers.batches
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -46,7 +58,7 @@ def test_a_backlog_goes_in_order_and_in_full_batches(seed):
 
 
 def test_a_batch_that_is_half_empty_takes_what_comes_while_the_slots_are_busy():
-    assert batches_of([12], later=[4]) == [[0] * 8, [0] * 4 + [1] * 4]
+    assert batches_of([10], later=[1, 5]) == [[0] * 8, [0, 0, 1, 2, 2, 2, 2, 2]]
 
 
 def test_a_batch_that_is_mostly_full_does_not_wait():

@@ -15,7 +15,7 @@ from support.coded import calling, live_packets, patches
 from support.operating import counted, wait_until
 
 LIMITS = {
-    "serving": {"max_decoders": 3, "decoder_idle_s": 3, "decoding_processes": 1},
+    "serving": {"max_decoders": 3, "decoder_idle_s": 3, "decoding_processes": 1, "slots": 2},
     "limits": {"max_pixels": 100_000},
 }
 

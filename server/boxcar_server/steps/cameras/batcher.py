@@ -2,6 +2,7 @@
 
 import queue
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -11,6 +12,8 @@ if TYPE_CHECKING:  # They can be imported only inside Triton.
     from boxcar_server.steps.cameras.exchange import Exchange
     from boxcar_server.steps.jobs import Job
     from boxcar_server.steps.workers import Workers
+
+_POLL_S = 0.001
 
 
 class Batcher:
@@ -58,10 +61,10 @@ class Batcher:
             return
         opened.set_result(None)
         while frames := self._gather():
-            if 2 * frames <= self._most_frames:  # More may come while the GPU has other work.
-                workers.wait_until_idle()
-                self._gather()
-            workers.take(self._next_batch())
+            if frames < workers.fewest_frames and not workers.are_idle:
+                time.sleep(_POLL_S)  # More may come while the GPU has other work.
+            else:
+                workers.take(self._next_batch(), next_frames=self._most_frames)
         workers.close()
 
     def _gather(self) -> int:
