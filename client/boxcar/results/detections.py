@@ -94,7 +94,9 @@ class Detections:
 
     def rles(self) -> list[Rle]:
         """Each mask over the full frame as COCO RLE, ready for JSON and for pycocotools."""
-        return vars(self).pop(_READY, None) or [pasted.rle(self.size_hw) for pasted in self._pasted()]
+        if ready := vars(self).get(_READY):
+            return [rle.copy() for rle in ready]
+        return [pasted.rle(self.size_hw) for pasted in self._pasted()]
 
     def polygons(self) -> list[list[NDArray[np.int32]]]:
         """For each mask, the outlines of its pieces as (V, 2) arrays of x and y. Holes are left out."""
@@ -152,7 +154,7 @@ class Detections:
 
 
 def prepare_rles(detections: Detections) -> None:
-    """Do the work of its next call of `rles`. The result is pickled with it, but not kept by a selection."""
+    """Do the work of its `rles` ahead. The result is pickled with it, but not kept by a selection."""
     if detections.box_masks is not None:  # A model with none may have taken over since the stream began.
         vars(detections)[_READY] = detections.rles()
 

@@ -158,8 +158,8 @@ def test_such_processes_start_sooner_to_encode_masks(client, monkeypatch):
     assert all(expected) and not results[0][:0].rles()
     with monkeypatch.context() as patch:
         patch.delattr("boxcar.results.detections.paste")
+        results[0].rles()[0].clear()
         assert [found.rles() for found in results] == expected
-    assert [found.rles() for found in results] == expected
     wait_until(lambda: not relay_processes(), 10)
 
 
