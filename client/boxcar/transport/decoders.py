@@ -51,6 +51,8 @@ class RemoteDecoder:
     place: Place
     token: bytes = field(default_factory=lambda: os.urandom(packets.TOKEN_BYTES))
     sequence: int = 0
+    file_frames: float = 4
+    """How many frames its next parcel may ask for, if that is a file's."""
 
 
 class PacketRoute:

@@ -14,7 +14,7 @@ from boxcar.contract import errors, packets
 from boxcar.contract.packets import Coding, Ending, Outcome, Parcel
 from boxcar.results.detections import Detections, unpack
 from boxcar.sources.coded.outlet import Outlet
-from boxcar.sources.coded.runs import LIVE_PACKETS, MOST_BYTES, Run
+from boxcar.sources.coded.runs import FILE_PACKETS, LIVE_PACKETS, MOST_BYTES, Run
 from boxcar.sources.queues import Inlet, Stopped
 from boxcar.transport.decoders import PacketRoute, Place, Refused, RemoteDecoder
 
@@ -25,6 +25,8 @@ LINGER_S, CAMERAS_A_REQUEST = 0.012, 8
 """A process gets a request no more often than this, unless so many cameras are waiting."""
 HARDWARE_RUNS, SOFTWARE_RUNS = 10, 2
 """Runs of files that are decoded at once. One decoder keeps only one of a GPU's engines busy."""
+FILE_TRIP_S, TRIP_BESIDE_CAMERAS_S = 1.0, 0.05
+"""A file's parcels are sized to be answered in this time, since a camera's frame waits behind them."""
 OPENING_FRAMES = 70
 """A GPU's decoder takes as long to open as to decode this many, and a process opens one at a time."""
 MOST_SENDERS, MOST_LOSSES, SETTLED_AFTER, FAREWELL_S = 32, 6, 8, 0.5
@@ -58,6 +60,10 @@ class Courier:
         self._senders = self._idle = self._file_runs = 0
         self._most_file_runs, self._file_frames = SOFTWARE_RUNS, 0.0
         self._stopped = False
+
+    @property
+    def _has_cameras(self) -> bool:
+        return len(self._outlets) > self.files
 
     def outlet_for(self, inlet: Inlet, video: "Video") -> Outlet | None:
         """Return None if the video is better decoded here. It has then lost none of its packets."""
@@ -130,8 +136,7 @@ class Courier:
     def _admit(self, outlet: Outlet, run: Run) -> bool:
         """A file always has one decoder. It gets more only where no camera needs them."""
         if not (run.live or run.admitted):
-            has_cameras = len(self._outlets) > self.files
-            if run is not outlet.runs[0] and (has_cameras or self._file_runs >= self._most_file_runs):
+            if run is not outlet.runs[0] and (self._has_cameras or self._file_runs >= self._most_file_runs):
                 return False
             run.admitted, run.decoder = True, self._spare.pop() if self._spare else None
             self._file_runs += 1
@@ -224,6 +229,7 @@ class Courier:
     def _send(self, place: Place, loads: list[_Load]) -> None:
         if not loads:
             return
+        sent_at = time.monotonic()
         try:
             report, outputs, info = self.route.ship(place, [load.parcel for load in loads])
         except _LOST as error:
@@ -238,9 +244,19 @@ class Courier:
                     _, height, width = outcome.frames[0]
                     self.route.shrink_hint.consider(info.canvas, (height, width), load.outlet.region)
         with self.lock:
+            if found and not (run := loads[0].run).live:
+                self._fit_parcels(run, time.monotonic() - sent_at)
             rows = iter(found)
             for load, outcome in zip(loads, outcomes, strict=True):
                 self._settle(place, load, outcome, list(itertools.islice(rows, len(outcome.frames))))
+
+    def _fit_parcels(self, run: Run, trip_s: float) -> None:
+        """However many files there are, they leave the server room for other callers' packets."""
+        assert run.decoder is not None
+        aim_s = TRIP_BESIDE_CAMERAS_S if self._has_cameras else FILE_TRIP_S
+        most = FILE_PACKETS * min(1, HARDWARE_RUNS / self._file_runs)
+        growth = aim_s / max(trip_s, aim_s / 2)
+        run.decoder.file_frames = max(1, min(run.decoder.file_frames * growth, most))
 
     def _settle(self, place: Place, load: _Load, outcome: Outcome, found: list[Detections]) -> None:
         outlet, run, parcel = load
@@ -300,7 +316,7 @@ def runs_at_once(frames: float) -> int:
 def _load(outlet: Outlet, run: Run) -> _Load:
     decoder = run.decoder
     assert decoder is not None
-    taken = run.take(outlet.room)
+    taken = run.take(outlet.room if run.live else int(decoder.file_frames))
     ending = Ending.FLUSH if run.flushed else Ending.NONE
     parcel = Parcel(
         decoder.token, decoder.sequence, outlet.coding, taken, ending, outlet.region or (0, 0, 0, 0)

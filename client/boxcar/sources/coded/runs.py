@@ -91,7 +91,10 @@ class Run:
         return False
 
     def take(self, room: int) -> list[Packet]:
-        """Return the next parcel's packets. A camera's ask for only the newest `room` of its frames."""
+        """Return the next parcel's packets. A camera's ask for only the newest `room` of its frames.
+
+        A file's end with the `room`th frame that is wanted.
+        """
         if self._needs_history and self.unsent:
             first, self._needs_history = self.unsent[0].picture, False
             self._put_back([Coded(data, first, decided=True, is_history=True) for data in first.history()])
@@ -101,6 +104,8 @@ class Run:
             if self._can_decode(coded := self._pop()):
                 taken.append(coded)
                 nbytes += len(coded.data)
+                if not self.live and (room := room - coded.awaited) <= 0:
+                    break
             else:
                 coded.awaited = False
         if self.live:
