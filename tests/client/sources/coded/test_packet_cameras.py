@@ -19,12 +19,6 @@ from support.operating import counted, wait_until
 from support.rtsp import KEYFRAME_EVERY, PASSWORD, MediaServer, publishing
 
 
-@pytest.fixture(scope="module")
-def client(toy_server):
-    with Client(toy_server.grpc_url, transport="packets") as client:
-        yield client
-
-
 def check_steady(results, class_id=0):
     """Each result shows the frame that its number says, and came as packets."""
     assert [result.frame for result in results] == sorted({result.frame for result in results})

@@ -2,19 +2,12 @@
 
 import pytest
 
-from boxcar import Client
 from boxcar.sources.coded import courier
 from boxcar.transport.decoders import PacketRoute
 from support.coded import looping_cameras, patches
 
 AT_ONCE, FOR_EVER = 1e-9, 1e9
 FRAMES = 120
-
-
-@pytest.fixture
-def client(toy_server):
-    with Client(toy_server.grpc_url, transport="packets") as client:
-        yield client
 
 
 @pytest.fixture
