@@ -91,9 +91,9 @@ class Run:
         return False
 
     def take(self, room: int) -> list[Packet]:
-        """Return the next parcel's packets. A camera's ask for only the newest `room` of its frames.
+        """Return the next parcel's packets, which ask for at most `room` frames.
 
-        A file's end with the `room`th frame that is wanted.
+        A camera gives up its older frames. A file keeps its later ones for the next parcel.
         """
         if self._needs_history and self.unsent:
             first, self._needs_history = self.unsent[0].picture, False
